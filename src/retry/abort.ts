@@ -1,0 +1,24 @@
+const listenersOf = new WeakMap<EventTarget, Set<() => void>>();
+
+function dispatch(this: AbortSignal): void {
+  for (const listener of listenersOf.get(this) ?? []) listener();
+}
+
+/**
+ * Calls `listener` when `signal` aborts, unless the returned function runs first.
+ *
+ * All callers share one real listener, because adding to an `EventTarget` takes time in proportion
+ * to the listeners that it has, and Node warns past ten.
+ */
+export function onAbort(signal: AbortSignal, listener: () => void): () => void {
+  const listeners = listenersOf.get(signal) ?? new Set();
+  if (!listeners.size) {
+    listenersOf.set(signal, listeners);
+    signal.addEventListener('abort', dispatch);
+  }
+  listeners.add(listener);
+  return () => {
+    listeners.delete(listener);
+    if (!listeners.size) signal.removeEventListener('abort', dispatch);
+  };
+}

@@ -1,0 +1,34 @@
+import { type ForeignError, findInCauses } from './errors.ts';
+import { matches } from './network.ts';
+
+const NEVER_CONNECTED =
+  /^(ENOTFOUND|EAI_AGAIN|ECONNREFUSED|UND_ERR_CONNECT_TIMEOUT|ERR_SOCKET_CONNECTION_TIMEOUT|ConnectionRefused|FailedToOpenSocket)$/;
+
+/** These can also strike an open connection, so they prove nothing unless `connect` raised them. */
+const UNREACHABLE = /^(ETIMEDOUT|EHOSTUNREACH|ENETUNREACH|EHOSTDOWN|ENETDOWN)$/;
+
+const BROKEN =
+  /^(ECONNRESET|ECONNABORTED|EPIPE|UND_ERR_SOCKET|UND_ERR_HEADERS_TIMEOUT|UND_ERR_BODY_TIMEOUT)$/;
+
+function failedToConnect(link: ForeignError & { syscall?: unknown; errors?: unknown }): boolean {
+  // Trying several addresses gives one error for each.
+  if (link.code && Array.isArray(link.errors) && link.errors.length) {
+    return link.errors.every(wasNeverSent);
+  }
+  return (
+    matches(NEVER_CONNECTED, link.code) ||
+    (link.syscall === 'connect' && matches(UNREACHABLE, link.code))
+  );
+}
+
+/** Whether an error, or a cause of it, proves that no connection was made. */
+export function wasNeverSent(error: unknown): boolean {
+  return !!findInCauses(error, failedToConnect);
+}
+
+/** Whether an error, or a cause of it, is a socket failing, before or after anything was sent. */
+export function isSocketFailure(error: unknown): boolean {
+  return !!findInCauses(error, ({ code }) =>
+    [NEVER_CONNECTED, UNREACHABLE, BROKEN].some((pattern) => matches(pattern, code)),
+  );
+}

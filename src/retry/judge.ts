@@ -1,0 +1,116 @@
+import { delayBefore, scheduleLength } from '../backoff/delay.ts';
+import { attemptLimit } from '../backoff/schedule.ts';
+import type { Call } from './call.ts';
+import { isRetryable } from './classify.ts';
+import { findInCauses, NotReadyError, PermanentError } from './errors.ts';
+import { hintOf } from './hints.ts';
+import { type Entry, innerEntry, nextMoment, remember } from './ledger.ts';
+import type { GiveUpReason, RetryInfo, Verdict } from './options.ts';
+import { isAtLeast } from './rules.ts';
+
+const REMEMBERED_ERRORS = 10;
+
+/** Weighs the failures of one call: whether to try again, how soon, and what to tell others. */
+export class Judge {
+  /** The wait before the next attempt. */
+  delay = 0;
+  waited = 0;
+  /** Whether the last failure is a sign that the dependency is unwell. */
+  unhealthy = false;
+  private errors: unknown[] = [];
+  private hint: number | undefined;
+  private final: Entry['final'];
+  private inner: Entry | undefined;
+  private readonly call: Call;
+  private readonly began: number;
+
+  constructor(call: Call) {
+    this.call = call;
+    this.began = call.moment || nextMoment();
+  }
+
+  /** Takes in what an attempt threw. True if `shouldRetry` has a say in what follows. */
+  hear(thrown: unknown): boolean {
+    const { call } = this;
+    const { signal } = call.policy;
+    const error = thrown instanceof PermanentError ? thrown.cause : thrown;
+    call.settle();
+    call.error = error;
+    this.errors = this.errors.slice(1 - REMEMBERED_ERRORS).concat([error]);
+    this.hint = hintOf(error);
+    this.inner = innerEntry(error, call.moment);
+    this.final =
+      this.inner?.final ??
+      findInCauses(thrown, (link) => (link instanceof PermanentError ? 'permanent' : undefined));
+
+    // An abort must not hide the news that the work may have been applied.
+    const aborted = signal?.aborted && (this.final !== 'unsafe' || error === signal.reason);
+    if (aborted) call.reason = 'aborted';
+    return !aborted && !this.final && !this.isPolling();
+  }
+
+  /** Sets `delay`, or stops the call. `answer` is what `shouldRetry` said. */
+  decide(answer: Verdict): void {
+    const { call } = this;
+    const { policy, error, attempts } = call;
+    if (call.reason === 'aborted') return;
+
+    const verdict =
+      this.final ?? answer ?? (this.isPolling() || (policy.classify ?? isRetryable)(error));
+    const contention = error instanceof NotReadyError ? policy : policy.contention?.(error);
+    if (verdict === 'unsafe') this.final = verdict;
+    if (typeof verdict === 'object' && isAtLeast(verdict.after, 0)) this.hint = verdict.after;
+    this.unhealthy = !!verdict && verdict !== 'permanent' && !contention;
+
+    call.reason = this.final ?? call.reason ?? (verdict ? this.reasonToStop() : 'permanent');
+    if (!call.reason) {
+      const draw = (policy.random ?? Math.random)();
+      this.delay = delayBefore(contention ?? policy, attempts, draw, this.delay, this.hint);
+      this.checkDeadline();
+    }
+    call.report(this.unhealthy ? 'bad' : 'unknown');
+  }
+
+  /** A wait that cannot fit is not begun. */
+  checkDeadline(): void {
+    if (this.delay >= this.timeLeft()) this.call.stop('timeout');
+  }
+
+  /** Leaves the call's story on its error, for `retryInfo` and for the calls around this one. */
+  conclude(reason: GiveUpReason): RetryInfo {
+    const { call, errors, waited, final, inner } = this;
+    const { policy, attempts } = call;
+    const info = { reason, attempts, waited, errors, retryAfter: this.hint };
+    remember(call.error, {
+      info,
+      final,
+      // A call that began before an attempt is its sibling, and may just share an error object.
+      moment: final ? nextMoment() : this.began,
+      patience: () => Math.max(scheduleLength(policy), inner?.patience?.() ?? 0),
+    });
+    return info;
+  }
+
+  private isPolling(): boolean {
+    return this.call.error instanceof NotReadyError && !this.inner;
+  }
+
+  private reasonToStop(): GiveUpReason | undefined {
+    const { policy, attempts } = this.call;
+    if (attempts >= attemptLimit(policy)) return 'exhausted';
+    const innerPatience = policy.retryNested ? undefined : this.inner?.patience?.();
+    if (innerPatience !== undefined) {
+      const remaining = Math.min(scheduleLength(policy, attempts, this.delay), this.timeLeft());
+      if (innerPatience >= remaining) return 'nested';
+    }
+    const longestHint = policy.maxRetryAfter ?? policy.totalTimeout ?? 60_000;
+    return (this.hint ?? 0) > longestHint ? 'retry-after' : undefined;
+  }
+
+  private timeLeft(): number {
+    const { deadline, policy } = this.call;
+    if (deadline === undefined) return Infinity;
+    // The second term holds under fake timers that leave `performance.now` alone.
+    return Math.min(deadline - policy.clock.now(), (policy.totalTimeout as number) - this.waited);
+  }
+}

@@ -1,0 +1,32 @@
+import { type ForeignError, findInCauses } from './errors.ts';
+
+/** `fetch` reports a network failure as a `TypeError`, which only its wording tells from a bug. */
+const FETCH_FAILURE =
+  /^(fetch failed|terminated|Failed to fetch|Load failed|network ?error|Network request failed|The Internet connection|error (sending request|reading a body))/i;
+
+/** Certificates that will be just as bad next time. */
+const BAD_CERTIFICATE = /(^|_)CERT(_|$)|_LEAF_SIGNATURE$/;
+
+/** Mistakes of the caller that Node's `fetch` words like a network failure. */
+const BAD_REQUEST_CODE = /^UND_ERR_(INVALID_ARG|HEADERS_OVERFLOW|REQ_CONTENT|CLOSED|DESTROYED)/;
+const BAD_REQUEST_MESSAGE = /^(bad port|unknown scheme|(unexpected )?redirect)/;
+
+export function matches(pattern: RegExp, text: unknown): boolean {
+  return typeof text === 'string' && pattern.test(text);
+}
+
+export function hasBadCertificate(error: unknown): boolean {
+  return !!findInCauses(error, ({ code }) => matches(BAD_CERTIFICATE, code));
+}
+
+/** Whether a `TypeError` is the network failing under `fetch`. */
+export function isFetchFailure(error: ForeignError): boolean {
+  return (
+    matches(FETCH_FAILURE, error.message) &&
+    !findInCauses(
+      error.cause,
+      ({ code, message }) =>
+        matches(BAD_REQUEST_CODE, code) || matches(BAD_REQUEST_MESSAGE, message),
+    )
+  );
+}

@@ -1,0 +1,2 @@
+export { seededRandom } from './testing/random.ts';
+export { createVirtualClock, type VirtualClock } from './testing/virtual-clock.ts';
