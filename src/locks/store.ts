@@ -1,0 +1,34 @@
+import type { Clock } from '../retry/clock.ts';
+import type { Verdict } from '../retry/options.ts';
+import type { Turnstile } from './turnstile.ts';
+
+/** One call's wish for a lock. All its tries are made with the same object. */
+export interface LockRequest {
+  readonly name: string;
+  /** Whole milliseconds. */
+  readonly ttl: number;
+  readonly clock: Clock;
+}
+
+/** One try at a lock and, if it wins, the hold on it. `Extra` is what the work is also given. */
+export interface Claim<Extra> {
+  /** Gives the fencing token, or `undefined` if the lock is someone else's. */
+  take(): Promise<number | undefined>;
+  /** Called once the lock is won. `onBreak` is for a store that knows of a loss unasked. */
+  hold(onBreak: (cause: unknown) => void): Extra;
+  /** True if the lock is ours for `ttl` from the moment of this call; false if it is gone. */
+  renew(): Promise<boolean>;
+  /** Frees the lock if it is ours, and says whether it was: `undefined` if that is not known. */
+  release(): Promise<boolean | undefined>;
+  /** Frees, without waiting, whatever the claim has or may yet win. Never throws. */
+  abandon(): void;
+}
+
+/** Where locks are kept. It makes single tries: waiting and timing are not its business. */
+export interface LockStore<Extra> {
+  /** Begins a call. The function that it returns makes the claim for each try. */
+  open(request: LockRequest): (attempt: number) => Claim<Extra>;
+  classify(error: unknown): Verdict;
+  /** Limits the claims open at once, where each takes up a connection. */
+  readonly connections?: Turnstile;
+}
