@@ -1,0 +1,54 @@
+import type { ForeignError } from '../retry/errors.ts';
+import { matches } from '../retry/network.ts';
+import { type Classifier, createClassifier } from './classifier.ts';
+import { diagnoseTrouble, findTrouble, type Trouble } from './sql.ts';
+
+const BY_SQLSTATE: Record<string, Trouble> = {
+  '40001': 'conflict', // serialization_failure
+  '40P01': 'conflict', // deadlock_detected
+  '55P03': 'conflict', // lock_not_available
+  '25006': 'read-only', // read_only_sql_transaction
+  '08001': 'unavailable', // sqlclient_unable_to_establish_sqlconnection
+  '08004': 'unavailable', // sqlserver_rejected_establishment_of_sqlconnection
+  '53300': 'unavailable', // too_many_connections
+  '57P03': 'unavailable', // cannot_connect_now
+  '08000': 'lost', // connection_exception
+  '08003': 'lost', // connection_does_not_exist
+  '08006': 'lost', // connection_failure
+  '08007': 'lost', // transaction_resolution_unknown
+  '25P03': 'lost', // idle_in_transaction_session_timeout
+  '40003': 'lost', // statement_completion_unknown
+  '57P01': 'lost', // admin_shutdown
+  '57P02': 'lost', // crash_shutdown
+  '57P05': 'lost', // idle_session_timeout
+};
+
+/** pg's own errors have no code. */
+const NOT_CONNECTED =
+  /^(Connection terminated due to connection timeout|timeout expired|timeout exceeded when trying to connect)$/;
+
+/**
+ * A statement refused as "not queryable" was never sent, but it is often the ROLLBACK that an ORM
+ * tried after an unanswered COMMIT, and then its error hides the first.
+ */
+const NO_ANSWER =
+  /^(Connection terminated unexpectedly|Query read timeout|Client has encountered a connection error and is not queryable)$/;
+
+function recognise({ code, message }: ForeignError): Trouble | undefined {
+  if (matches(NOT_CONNECTED, message)) return 'unavailable';
+  if (matches(NO_ANSWER, message)) return 'lost';
+  return typeof code === 'string' ? BY_SQLSTATE[code] : undefined;
+}
+
+export function postgresTrouble(error: unknown): Trouble | undefined {
+  return findTrouble(error, recognise);
+}
+
+/**
+ * A `shouldRetry` for one PostgreSQL statement or one whole transaction, sent by pg or by an ORM
+ * that keeps pg's error as a `cause`. It retries conflicts, a read-only server and failures to
+ * connect. A lost connection is `'unsafe'`, unless you use `postgres.idempotent`.
+ */
+export const postgres: Classifier = /* @__PURE__ */ createClassifier((error) =>
+  diagnoseTrouble(postgresTrouble(error)),
+);

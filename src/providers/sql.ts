@@ -1,0 +1,37 @@
+import { isSocketFailure, wasNeverSent } from '../retry/delivery.ts';
+import { type ForeignError, findInCauses } from '../retry/errors.ts';
+import type { Diagnosis } from './classifier.ts';
+
+/**
+ * The ways in which a database fails and may do better next time.
+ *
+ * - `'conflict'`: the server undid the work because of another transaction.
+ * - `'read-only'`: it refused a write, as a demoted primary does.
+ * - `'unavailable'`: no connection was had, so nothing was sent.
+ * - `'lost'`: no answer came, and whatever was sent may have run.
+ */
+export type Trouble = 'conflict' | 'read-only' | 'unavailable' | 'lost';
+
+/** The trouble behind `error` or its causes. `recognise` knows one database's errors. */
+export function findTrouble(
+  error: unknown,
+  recognise: (link: ForeignError) => Trouble | undefined,
+): Trouble | undefined {
+  const trouble = findInCauses(error, (link) => {
+    // The cause of either is an earlier failure, which says nothing about this one.
+    if (link.name === 'CommitUnknownError' || link.name === 'TimeoutError') return 'lost';
+    return isMissingSocketFile(link) ? 'unavailable' : recognise(link);
+  });
+  if (trouble || !isSocketFailure(error)) return trouble;
+  return wasNeverSent(error) ? 'unavailable' : 'lost';
+}
+
+/** A server on a Unix socket removes the file while it restarts. */
+function isMissingSocketFile(link: ForeignError & { syscall?: unknown }): boolean {
+  return link.code === 'ENOENT' && link.syscall === 'connect';
+}
+
+export function diagnoseTrouble(trouble: Trouble | undefined): Diagnosis {
+  if (!trouble) return { outcome: 'permanent' };
+  return { outcome: trouble === 'lost' ? 'ambiguous' : 'not-applied' };
+}
