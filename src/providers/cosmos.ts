@@ -1,0 +1,41 @@
+import { type ForeignError, isObject } from '../retry/errors.ts';
+import { parseHint, readHeader } from '../retry/hints.ts';
+import { type Classifier, createClassifier, type Diagnosis } from './classifier.ts';
+import { type Outcome, outcomeOfSilence, outcomeOfStatus } from './outcome.ts';
+
+interface CosmosError extends ForeignError {
+  substatus?: number;
+}
+
+/** The SDK adds this header to the error of every request, answered or not. */
+const SDK_MARK = 'x-ms-throttle-retry-count';
+
+const GONE = 410;
+const RETRY_WITH = 449;
+/** Substatuses: a 403 while the write region changes, and a 404 from a replica that lags. */
+const WRITE_FORBIDDEN = 3;
+const SESSION_NOT_AVAILABLE = 1002;
+
+/**
+ * `shouldRetry` for @azure/cosmos. Give the client
+ * `connectionPolicy: { retryOptions: { maxRetryAttemptCount: 0 } }`.
+ */
+export const cosmos: Classifier = /* @__PURE__ */ createClassifier(diagnose);
+
+function diagnose(thrown: unknown): Diagnosis | undefined {
+  const { code, substatus, headers }: CosmosError = isObject(thrown) ? thrown : {};
+  if (!isObject(headers) || !readHeader(headers, SDK_MARK)) return undefined;
+  return {
+    outcome: typeof code === 'number' ? readAnswer(code, substatus) : outcomeOfSilence(thrown),
+    after: parseHint(headers),
+  };
+}
+
+function readAnswer(status: number, substatus: number | undefined): Outcome {
+  const isPassing =
+    status === RETRY_WITH ||
+    (status === 403 && substatus === WRITE_FORBIDDEN) ||
+    (status === 404 && substatus === SESSION_NOT_AVAILABLE);
+  if (isPassing) return 'not-applied';
+  return status === GONE ? 'ambiguous' : outcomeOfStatus(status);
+}

@@ -1,0 +1,86 @@
+import { statusOf } from '../retry/classify.ts';
+import { type ForeignError, isObject } from '../retry/errors.ts';
+import { parseHint } from '../retry/hints.ts';
+import { matches } from '../retry/network.ts';
+import { type Classifier, createClassifier, type Diagnosis } from './classifier.ts';
+import { diagnoseGrpc, diagnoseStatus } from './grpc.ts';
+import { afterHiddenRequests, type Outcome, outcomeOfSilence, outcomeOfStatus } from './outcome.ts';
+
+/** A `GaxiosError`, or the `ApiError` of Cloud Storage's client. */
+interface RestError extends ForeignError {
+  config?: { url?: unknown; retryConfig?: { currentRetryAttempt?: number } };
+  response?: (ForeignError & { data?: unknown; body?: unknown; redirected?: boolean }) | null;
+}
+
+/** What Google's APIs put under `error` in a response. */
+interface Problem {
+  status?: unknown;
+  errors?: { reason?: unknown }[];
+  details?: { retryDelay?: string }[];
+}
+
+/** Drive, Gmail, BigQuery and others throttle with a 403. */
+const RATE_LIMITED = /^(userR|r)ateLimitExceeded$/;
+
+const CANCELLED = 499;
+
+/**
+ * `shouldRetry` for Google's clients, over REST or gRPC. Switch off their own retries: `retry: null`
+ * for a call through google-gax, `retry: false` for gaxios, `autoRetry: false` for Cloud Storage.
+ */
+export const google: Classifier = /* @__PURE__ */ createClassifier(diagnose);
+
+function diagnose(thrown: unknown): Diagnosis | undefined {
+  const error: RestError = isObject(thrown) ? thrown : {};
+  const className: unknown = error.constructor?.name;
+  if (isGaxiosError(error) || matches(/^ApiError/, className)) return diagnoseRest(error);
+  if (!matches(/^GoogleError/, className)) return diagnoseGrpc(error);
+  // Over REST, newer releases of google-gax wrap gaxios's error, which is the more telling.
+  return isGaxiosError(error.cause)
+    ? diagnoseRest(error.cause as RestError)
+    : diagnoseStatus(error);
+}
+
+function isGaxiosError(error: unknown): boolean {
+  return isObject(error) && Symbol.for('gaxios-gaxios-error') in error;
+}
+
+function diagnoseRest(error: RestError): Diagnosis {
+  const { response, config } = error;
+  const status = response && statusOf(response);
+  // gaxios has the body in `data`, or in the message if it was a stream; Cloud Storage in `body`.
+  const bodies = [response?.data, error.message, response?.body];
+  const problem = bodies.map(readProblem).find(Boolean) ?? {};
+  const outcome = status ? readAnswer(status, problem) : outcomeOfSilence(error);
+  // Only the message tells which URL was unreachable: the first, or one that a redirect led to.
+  const isFirstHop = response
+    ? !response.redirected
+    : String(error.message).startsWith(`request to ${config?.url} failed`);
+  const isOnlyRequest = isFirstHop && !config?.retryConfig?.currentRetryAttempt;
+  const seconds = Number.parseFloat(
+    problem.details?.find((detail) => detail.retryDelay)?.retryDelay ?? '',
+  );
+  return {
+    outcome: isOnlyRequest ? outcome : afterHiddenRequests(outcome),
+    after: seconds > 0 ? seconds * 1000 : parseHint(response?.headers),
+  };
+}
+
+function readAnswer(status: number, problem: Problem): Outcome {
+  if (status === CANCELLED) return 'ambiguous';
+  const isPassing =
+    (status === 403 && problem.errors?.some(({ reason }) => matches(RATE_LIMITED, reason))) ||
+    (status === 409 && problem.status === 'ABORTED');
+  return isPassing ? 'not-applied' : outcomeOfStatus(status);
+}
+
+/** A proxy's body can be anything at all. */
+function readProblem(body: unknown): Problem | undefined {
+  try {
+    const { status, errors, details } = (typeof body === 'string' ? JSON.parse(body) : body).error;
+    const objects = (list: unknown) => (Array.isArray(list) ? list.map(Object) : []);
+    return { status, errors: objects(errors), details: objects(details) };
+  } catch {
+    return undefined;
+  }
+}

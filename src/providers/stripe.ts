@@ -1,0 +1,45 @@
+import { type ForeignError, isObject } from '../retry/errors.ts';
+import { parseHint, readHeader } from '../retry/hints.ts';
+import { matches } from '../retry/network.ts';
+import { type Classifier, createClassifier, type Diagnosis } from './classifier.ts';
+import { afterHiddenRequests, type Outcome, outcomeOfSilence, outcomeOfStatus } from './outcome.ts';
+
+interface StripeError extends ForeignError {
+  statusCode?: number;
+  headers?: object;
+  /** The failure under a `StripeConnectionError`. */
+  detail?: unknown;
+}
+
+/** The SDK's only record of its own retries, one of which `maxNetworkRetries: 0` leaves on. */
+const RETRIED = /Request was retried/;
+
+/**
+ * `shouldRetry` for the Stripe SDK. Give the client `maxNetworkRetries: 0` and
+ * `httpClient: Stripe.createFetchHttpClient()`. Use `stripe.idempotent` for a write only with an
+ * `idempotencyKey` that is the same on every attempt.
+ */
+export const stripe: Classifier = /* @__PURE__ */ createClassifier(diagnose);
+
+function diagnose(error: unknown): Diagnosis | undefined {
+  if (!isObject(error) || !('rawType' in error)) return undefined;
+  const { statusCode, code, message, detail, headers = {} } = error as StripeError;
+  if (!statusCode) {
+    const outcome = outcomeOfSilence(detail);
+    return { outcome: matches(RETRIED, message) ? afterHiddenRequests(outcome) : outcome };
+  }
+  const advice = readHeader(headers, 'stripe-should-retry');
+  const outcome = readAnswer(statusCode, code);
+  return {
+    // Stripe's advice assumes that the key stays the same, so it cannot make the ambiguous safe.
+    outcome: outcome === 'permanent' && advice === 'true' ? 'not-applied' : outcome,
+    futile: advice === 'false',
+    after: parseHint(headers),
+  };
+}
+
+function readAnswer(status: number, code: unknown): Outcome {
+  if (code === 'rate_limit') return 'not-applied';
+  // An earlier request with this key is still running.
+  return status === 409 ? 'ambiguous' : outcomeOfStatus(status);
+}
