@@ -18,6 +18,21 @@ export interface LockContext {
   readonly fencingToken: number;
 }
 
+/** A signal is costly, and a controller only makes its own when asked for it. */
+class Context implements LockContext {
+  readonly fencingToken: number;
+  readonly #controller: AbortController;
+
+  constructor(fencingToken: number, controller: AbortController) {
+    this.fencingToken = fencingToken;
+    this.#controller = controller;
+  }
+
+  get signal(): AbortSignal {
+    return this.#controller.signal;
+  }
+}
+
 /** The share of `ttl` that a holder counts on, in case the store's clock runs faster than its own. */
 const TRUSTED = 0.99;
 /** The share of `ttl` after which to renew. The rest is time to try again in. */
@@ -28,7 +43,6 @@ export class Lease<Extra> {
   readonly context: LockContext & Extra;
   lost: LockLostError | undefined;
   onLost: (() => void) | undefined;
-  /** Its signal is costly, and is only made when read. */
   private readonly workStop = new AbortController();
   private readonly request: LockRequest;
   private readonly claim: Claim<Extra>;
@@ -54,14 +68,7 @@ export class Lease<Extra> {
     this.connections = connections;
     if (connections) connections.holders++;
     const extra = claim.hold((cause) => this.lose({ cause }));
-    const { workStop } = this;
-    const context = {
-      fencingToken,
-      get signal() {
-        return workStop.signal;
-      },
-    };
-    this.context = Object.assign(context, extra);
+    this.context = Object.assign(new Context(fencingToken, this.workStop), extra);
     this.extendFrom(sentAt);
   }
 

@@ -4,6 +4,7 @@ import { markUnsafe } from '../retry/ledger.ts';
 import { execute } from '../retry/loop.ts';
 import { DEFAULT_POLICY, resolvePolicy } from '../retry/policy.ts';
 import { check, FUNCTION, type Rule } from '../retry/rules.ts';
+import { CLEANUP_LIMIT } from '../sql/cleanup.ts';
 import { type Stats, Traffic } from '../traffic/traffic.ts';
 import { Acquisition } from './acquisition.ts';
 import { LockLostError } from './errors.ts';
@@ -37,7 +38,7 @@ export interface Locks<Context = LockContext, F = never> {
 const NAME: Rule = [(value) => typeof value === 'string' && !!value, 'a string that is not empty'];
 
 /** How long to wait for a release. The lease runs out by itself, so an error need hardly wait. */
-const RELEASE_LIMIT = { afterResult: 5000, afterError: 1000 };
+const RELEASE_LIMIT = { afterResult: CLEANUP_LIMIT, afterError: 1000 };
 
 /** `createLocks`, for any store. */
 export function locksIn<Extra extends object, F>(

@@ -1,0 +1,127 @@
+import type { Pool, PoolClient } from 'pg';
+import { postgresTrouble } from '../providers/postgres.ts';
+import { refuse } from '../retry/rules.ts';
+import type { Loan } from '../sql/loan.ts';
+import { borrowClient } from '../sql/pg-client.ts';
+import * as sql from './postgres-statements.ts';
+import type { Claim, LockRequest } from './store.ts';
+
+/** The share of `ttl` that a heartbeat may take before another session is asked for news. */
+const SLOW_HEARTBEAT = 1 / 6;
+
+async function ask(client: Pool | PoolClient, statement: string): Promise<string | undefined> {
+  const { rows } = await client.query<{ answer: string | null }>(statement);
+  return rows[0]?.answer ?? undefined;
+}
+
+/**
+ * An advisory lock made into a lease: while a session holds it, the server is told to end that
+ * session after `ttl` of silence.
+ */
+export class AdvisoryClaim implements Claim<{ client: PoolClient }> {
+  private readonly pool: Pool;
+  private readonly request: LockRequest;
+  private readonly key: string;
+  private loan: Loan<PoolClient> | undefined;
+  private pid = 0;
+  private idleLimits: string[] = [];
+  private heartbeat: Promise<unknown> | undefined;
+  private cancelLook: (() => void) | undefined;
+  private onBreak: ((cause: unknown) => void) | undefined;
+  private ended = false;
+
+  constructor(pool: Pool, request: LockRequest) {
+    this.pool = pool;
+    this.request = request;
+    this.key = sql.keyOf(request.name);
+  }
+
+  private get client(): PoolClient {
+    return (this.loan as Loan<PoolClient>).client;
+  }
+
+  async take(): Promise<number | undefined> {
+    this.loan = await borrowClient(this.pool, undefined, (error) => this.onBreak?.(error));
+    const answer = this.ended ? '' : await ask(this.client, sql.take(this.key, this.request.ttl));
+    if (!answer) return void this.loan.giveBack();
+    const [token, pid, ...idleLimits] = answer.split(' ');
+    this.pid = Number(pid);
+    this.idleLimits = idleLimits.map((limit) => this.client.escapeLiteral(limit));
+    return Number(token);
+  }
+
+  hold(onBreak: (cause: unknown) => void): { client: PoolClient } {
+    this.onBreak = onBreak;
+    const ours: Partial<Record<string | symbol, unknown>> = {
+      query: (...args: unknown[]) => this.queryForWork(args),
+      release: () => refuse("a lock's client is released with the lock"),
+    };
+    const get = (client: PoolClient, name: string | symbol): unknown =>
+      Object.hasOwn(ours, name) ? ours[name] : Reflect.get(client, name);
+    return { client: new Proxy(this.client, { get }) };
+  }
+
+  /**
+   * A heartbeat waits behind the work's own statement, however long that is. A session that is
+   * running one is not silent, so seeing it at work is as good as an answer.
+   */
+  renew(): Promise<boolean> {
+    const { clock, ttl } = this.request;
+    return new Promise((resolve, reject) => {
+      const lookFromOutside = (): void => {
+        ask(this.pool, sql.inspect(this.key, this.pid)).then((state) => {
+          if (state === 'active' || state === undefined) resolve(!!state);
+          else reject(new Error(`The lock's session is ${state}, yet gave no answer`));
+        }, reject);
+      };
+      const cancel = clock.schedule(lookFromOutside, SLOW_HEARTBEAT * ttl);
+      this.cancelLook = cancel;
+      this.beat()
+        .then(() => resolve(true), reject)
+        .finally(cancel);
+    });
+  }
+
+  async release(): Promise<boolean> {
+    this.end();
+    await this.heartbeat;
+    const answer = await ask(this.client, sql.release(this.key, this.idleLimits));
+    const [wasHeld, isClean] = (answer ?? '').split(' ');
+    if (isClean === 't') this.loan?.giveBack();
+    else this.loan?.destroy();
+    return wasHeld === 't';
+  }
+
+  abandon(): void {
+    this.end();
+    this.loan?.destroy();
+  }
+
+  private end(): void {
+    this.ended = true;
+    this.cancelLook?.();
+  }
+
+  /** Only a heartbeat that is sent from now on counts, and one at a time is enough. */
+  private async beat(): Promise<void> {
+    await this.heartbeat;
+    if (this.ended) return;
+    this.heartbeat ??= this.client.query(sql.HEARTBEAT).finally(() => {
+      this.heartbeat = undefined;
+    });
+    await this.heartbeat;
+  }
+
+  private queryForWork(args: unknown[]): unknown {
+    if (this.ended) {
+      return Promise.reject(new Error(`The lock "${this.request.name}" is no longer held`));
+    }
+    const result: unknown = Reflect.apply(this.client.query, this.client, args);
+    if (!(result instanceof Promise)) return result;
+    return result.catch((error) => {
+      // A server that ends the session tells the running statement first, and then hangs up.
+      if (error?.code && postgresTrouble(error) === 'lost') this.onBreak?.(error);
+      throw error;
+    });
+  }
+}
