@@ -1,14 +1,22 @@
 import { type ForeignError, isObject } from '../retry/errors.ts';
 import { parseHint, readHeader } from '../retry/hints.ts';
 import { type Classifier, createClassifier, type Diagnosis } from './classifier.ts';
-import { type Outcome, outcomeOfSilence, outcomeOfStatus } from './outcome.ts';
+import { afterHiddenRequests, type Outcome, outcomeOfSilence, outcomeOfStatus } from './outcome.ts';
 
 interface CosmosError extends ForeignError {
   substatus?: number;
+  diagnostics?: {
+    clientSideRequestStatistics?: {
+      retryDiagnostics?: { failedAttempts?: { statusCode: unknown }[] };
+    };
+  };
 }
 
 /** The SDK adds this header to the error of every request, answered or not. */
 const SDK_MARK = 'x-ms-throttle-retry-count';
+
+/** With several write regions, the SDK resends even a write after one of these. */
+const FAILS_OVER: unknown[] = [503, 'REQUEST_SEND_ERROR'];
 
 const GONE = 410;
 const RETRY_WITH = 449;
@@ -23,12 +31,12 @@ const SESSION_NOT_AVAILABLE = 1002;
 export const cosmos: Classifier = /* @__PURE__ */ createClassifier(diagnose);
 
 function diagnose(thrown: unknown): Diagnosis | undefined {
-  const { code, substatus, headers }: CosmosError = isObject(thrown) ? thrown : {};
+  const { code, substatus, headers, diagnostics }: CosmosError = isObject(thrown) ? thrown : {};
   if (!isObject(headers) || !readHeader(headers, SDK_MARK)) return undefined;
-  return {
-    outcome: typeof code === 'number' ? readAnswer(code, substatus) : outcomeOfSilence(thrown),
-    after: parseHint(headers),
-  };
+  const outcome = typeof code === 'number' ? readAnswer(code, substatus) : outcomeOfSilence(thrown);
+  const earlier = diagnostics?.clientSideRequestStatistics?.retryDiagnostics?.failedAttempts;
+  const wasResent = earlier?.some(({ statusCode }) => FAILS_OVER.includes(statusCode));
+  return { outcome: wasResent ? afterHiddenRequests(outcome) : outcome, after: parseHint(headers) };
 }
 
 function readAnswer(status: number, substatus: number | undefined): Outcome {

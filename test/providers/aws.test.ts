@@ -13,6 +13,7 @@ import {
   AMBIGUOUS,
   ambiguousFor,
   answer,
+  awsSettings,
   closedPort,
   cutShort,
   failureOf,
@@ -25,18 +26,8 @@ import {
   verdicts,
 } from './support.ts';
 
-// With all of these given, the SDK looks for no credentials and asks no metadata server.
-const settings = (url, overrides = {}) => ({
-  endpoint: url,
-  region: 'us-east-1',
-  defaultsMode: 'legacy',
-  credentials: { accessKeyId: 'test', secretAccessKey: 'test' },
-  maxAttempts: 1,
-  ...overrides,
-});
-
 const item = { TableName: 'orders', Item: { id: { S: '1' } } };
-const dynamo = (url, overrides?) => new DynamoDBClient(settings(url, overrides));
+const dynamo = (url, overrides?) => new DynamoDBClient(awsSettings(url, overrides));
 const put = (client, abortSignal?) => client.send(new PutItemCommand(item), { abortSignal });
 const fault = (status, type, headers?) => answer(status, { __type: type, message: 'no' }, headers);
 const skewed = { date: new Date(Date.now() + 3_600_000).toUTCString() };
@@ -92,8 +83,19 @@ test.each([
 ])("SQS's %s", async (type, expected) => {
   const { url } = await serve(fault(400, `com.amazonaws.sqs#${type}`));
   const command = new SendMessageCommand({ QueueUrl: `${url}/0/work`, MessageBody: 'hello' });
-  const client = new SQSClient(settings(url, { useQueueUrlAsEndpoint: false }));
+  const client = new SQSClient(awsSettings(url, { useQueueUrlAsEndpoint: false }));
   expect(await verdicts(aws, client.send(command))).toEqual(expected);
+});
+
+test('an expired token is retried only if the credentials can be renewed', async () => {
+  const { url } = await serve(fault(400, 'ExpiredTokenException'));
+  // The SDK hides `invalidate` on a provider that does not say that it keeps its own cache.
+  const renewable = Object.assign(async () => awsSettings(url).credentials, {
+    memoized: true,
+    invalidate() {},
+  });
+  expect(await verdicts(aws, put(dynamo(url, { credentials: renewable })))).toEqual(NOT_APPLIED);
+  expect(await verdicts(aws, put(dynamo(url)))).toEqual(PERMANENT);
 });
 
 test('a refused connection', async () => {

@@ -79,6 +79,19 @@ test("maxRetryAttemptCount: 0 switches the SDK's retries of a 429 off", async ()
   expect(await sent({})).toBe(1);
 });
 
+test("throttling proves nothing after the SDK's own failover", async () => {
+  const account = (response) => {
+    const regions = ['east', 'west'].map((name) => ({ name, databaseAccountEndpoint: url }));
+    const locations = { writableLocations: regions, readableLocations: regions };
+    answer(200, { id: 'shop', enableMultipleWriteLocations: true, ...locations })(response);
+  };
+  const { url, requests } = await serve(account, DEFINITION, fault(503), fault(429));
+  const policy = { enableEndpointDiscovery: true, enableBackgroundEndpointRefreshing: false };
+  const error = await failureOf(create(connect(url, policy)));
+  expect(requests.filter(({ method }) => method === 'POST')).toHaveLength(2);
+  expect([error.code, cosmos(error)]).toEqual([429, 'unsafe']);
+});
+
 test('the SDK still repeats a read whose connection is reset', async () => {
   const { url, requests } = await serve(reset, DEFINITION);
   await connect(url).read();

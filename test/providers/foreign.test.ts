@@ -5,7 +5,7 @@ import { aws, cosmos, google, grpc, stripe, twilio } from 'dasi/providers';
 import { createVirtualClock } from 'dasi/testing';
 import fc from 'fast-check';
 import { describe, expect, test, vi } from 'vitest';
-import { answer, closedPort, failureOf, serve } from './support.ts';
+import { answer, awsSettings, closedPort, failureOf, serve } from './support.ts';
 
 const never = () => new Promise(() => {});
 const errorWith = (fields) => Object.assign(new Error('no'), fields);
@@ -53,13 +53,7 @@ describe.each(Object.entries({ aws, cosmos, google, grpc, stripe, twilio }))('%s
 
 test('totalTimeout in mid-write is unsafe, though its cause is a refusal', async () => {
   const { url } = await serve(answer(400, { __type: 'ThrottlingException' }));
-  const client = new DynamoDBClient({
-    endpoint: url,
-    region: 'us-east-1',
-    defaultsMode: 'legacy',
-    credentials: { accessKeyId: 'test', secretAccessKey: 'test' },
-    maxAttempts: 1,
-  });
+  const client = new DynamoDBClient(awsSettings(url));
   const refusal = await failureOf(client.send(new ListTablesCommand()));
   const clock = createVirtualClock();
   const write = vi.fn(never).mockRejectedValueOnce(refusal);

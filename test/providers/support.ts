@@ -51,6 +51,16 @@ export async function closedPort() {
   return { port, url: `http://127.0.0.1:${port}` };
 }
 
+/** Given all of these, the AWS SDK looks for no credentials and asks no metadata server. */
+export const awsSettings = (url, overrides = {}) => ({
+  endpoint: url,
+  region: 'us-east-1',
+  defaultsMode: 'legacy',
+  credentials: { accessKeyId: 'test', secretAccessKey: 'test' },
+  maxAttempts: 1,
+  ...overrides,
+});
+
 export function failureOf(call: Promise<unknown>) {
   return call.then(
     () => Promise.reject(new Error('The call succeeded')),
