@@ -1,0 +1,65 @@
+import { couldNot } from '../background.ts';
+import { type Close, type Consumer, startConsumer } from '../consumer.ts';
+import { LONGEST_RUNG } from '../format.ts';
+import { type ConsumeOptions, type Handler, queuePolicy } from '../options.ts';
+import { Worker } from '../worker.ts';
+import { createMember, createProducer, type KafkaMessage } from './client.ts';
+import { Reader } from './reader.ts';
+import { checkKafkaSource, type KafkaSource, ladderOf } from './source.ts';
+import { createTopics } from './topics.ts';
+
+/**
+ * Handles the records of a Kafka topic, as one member of a group. One that fails waits in a retry
+ * topic of that group, and in the end goes to `<topic>.<groupId>.dlq`. Rejects if it cannot start;
+ * later it reconnects by itself.
+ *
+ * @example
+ * const consumer = await consume({ kafka, topic: 'orders', groupId: 'shipping' }, ship);
+ */
+export async function consume(
+  source: KafkaSource,
+  handler: Handler<KafkaMessage>,
+  options?: ConsumeOptions<KafkaMessage>,
+): Promise<Consumer> {
+  checkKafkaSource(source);
+  const worker = new Worker(handler, queuePolicy(options, LONGEST_RUNG));
+  return startConsumer(worker, (link) => subscribe(source, worker, link));
+}
+
+async function subscribe(
+  source: KafkaSource,
+  worker: Worker<KafkaMessage>,
+  link: AbortController,
+): Promise<Close> {
+  const { kafka, groupId, consumerConfig } = source;
+  const missing = await createTopics(source);
+  let crash: unknown;
+  const member = createMember(kafka, groupId, consumerConfig, (error) => {
+    crash = error;
+    link.abort(error);
+  });
+  const producer = createProducer(kafka);
+  const close = async (): Promise<void> => {
+    // Leaving the group waits for the open batches, and commits what they resolved.
+    const left = member.disconnect().catch(() => {});
+    await worker.idle();
+    await worker.background.finish(() => left);
+    await worker.background.finish(() => producer.disconnect());
+  };
+
+  try {
+    await producer.connect();
+    await member.connect();
+    await member.subscribe([source.topic, ...ladderOf(source).keys()]).catch((error) => {
+      throw missing.length ? couldNot(`find or create ${missing.join(', ')}`, error) : error;
+    });
+    const reader = new Reader(source, worker, producer, link);
+    await member.run(worker.policy.concurrency, (payload) => reader.read(payload));
+    // kafkajs resolves even if it could not join.
+    if (crash) throw crash;
+    return close;
+  } catch (error) {
+    await close();
+    throw error;
+  }
+}

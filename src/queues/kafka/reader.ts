@@ -1,0 +1,132 @@
+import { follow } from '../background.ts';
+import { ATTEMPTS, type Notes, readCount, rungFor, WAITED } from '../format.ts';
+import type { Worker } from '../worker.ts';
+import type { BatchPayload, Fetched, KafkaMessage, Producer } from './client.ts';
+import { copyOf, DUE, fromCopy, fromWorkTopic, send, timeLeft } from './record.ts';
+import { deadLetterTopic, type KafkaSource, ladderOf, retryTopic, TOP_RUNG } from './source.ts';
+
+/** kafkajs sends a heartbeat only when asked to, and then no more often than it is set to. */
+const HEARTBEAT = 1000;
+
+/**
+ * After this many heartbeats a batch starts no more messages. kafkajs neither commits nor fetches
+ * while one is open, so a long batch would hold up the retries that are due.
+ */
+const BEATS_IN_A_TURN = 5;
+
+/** Takes the records of each batch through the worker, in order. */
+export class Reader {
+  private readonly source: KafkaSource;
+  private readonly worker: Worker<KafkaMessage>;
+  private readonly producer: Producer;
+  private readonly link: AbortController;
+  private readonly ladder: Map<string, number>;
+  /** By partition, what cancels its resumption. */
+  private readonly paused = new Map<string, () => void>();
+
+  constructor(
+    source: KafkaSource,
+    worker: Worker<KafkaMessage>,
+    producer: Producer,
+    link: AbortController,
+  ) {
+    this.source = source;
+    this.worker = worker;
+    this.producer = producer;
+    this.link = link;
+    this.ladder = ladderOf(source);
+    link.signal.addEventListener('abort', () => {
+      for (const cancel of this.paused.values()) cancel();
+    });
+  }
+
+  async read(payload: BatchPayload): Promise<void> {
+    const { clock } = this.worker.policy;
+    const claim = follow(this.link.signal);
+    const turn = follow(claim.signal);
+    let beats = 0;
+    const beat = (): void => {
+      // The driver meets the same error, usually a rebalance, when the batch ends.
+      payload.heartbeat().catch((error) => claim.abort(error));
+      if (++beats === BEATS_IN_A_TURN) turn.abort();
+      cancelBeat = clock.schedule(beat, HEARTBEAT);
+    };
+    let cancelBeat = clock.schedule(beat, HEARTBEAT);
+    try {
+      for (const record of payload.batch.messages) {
+        if (turn.signal.aborted || payload.isStale()) return;
+        if (!(await this.take(record, payload, claim.signal, turn.signal))) return;
+        payload.resolveOffset(record.offset);
+      }
+    } finally {
+      cancelBeat();
+      claim.abort();
+    }
+  }
+
+  /** True if the group is done with this record. */
+  private take(
+    record: Fetched,
+    payload: BatchPayload,
+    signal: AbortSignal,
+    turn: AbortSignal,
+  ): Promise<boolean> | boolean {
+    const { topic, partition } = payload.batch;
+    const isCopy = topic !== this.source.topic;
+    const headers = isCopy ? record.headers : undefined;
+    const original = (): KafkaMessage => (isCopy ? fromCopy : fromWorkTopic)(record, partition);
+    const attempts = readCount(headers?.[ATTEMPTS]) ?? 0;
+    const waited = readCount(headers?.[WAITED]) ?? 0;
+    const left = isCopy ? timeLeft(record, Date.now()) : 0;
+    if (left <= 0) {
+      return this.worker.handle({
+        message: original(),
+        attempt: attempts + 1,
+        recounted: 0,
+        waited,
+        signal,
+        turn,
+        acknowledge() {},
+        roundUp: rungFor,
+        redeliver: (delay, notes) => this.postpone(original(), delay, notes),
+        deadLetter: (notes) =>
+          send(this.producer, deadLetterTopic(this.source), copyOf(original(), notes)),
+      });
+    }
+
+    // Staying longer than this topic's own wait would hold up the records behind it.
+    const rung = this.ladder.get(topic) as number;
+    const stay = Math.min(left, rung, Number(record.timestamp) + rung - Date.now());
+    if (stay > 0) return this.pause(payload, stay);
+    const notes = { [ATTEMPTS]: `${attempts}`, [WAITED]: `${waited}` };
+    const { background } = this.worker;
+    return background
+      .persist('schedule a retry', () => this.postpone(original(), left, notes), signal)
+      .then(
+        () => true,
+        (error) => background.report(error).then(() => false),
+      );
+  }
+
+  private postpone(message: KafkaMessage, delay: number, notes: Notes): Promise<void> {
+    const topic = retryTopic(this.source, Math.min(rungFor(delay), TOP_RUNG));
+    const copy = copyOf(message, { ...notes, [DUE]: `${Date.now() + delay}` });
+    return send(this.producer, topic, copy);
+  }
+
+  /** The record stays unresolved, so it is the first to be fetched when the partition resumes. */
+  private pause(payload: BatchPayload, duration: number): false {
+    const key = `${payload.batch.topic} ${payload.batch.partition}`;
+    this.paused.get(key)?.();
+    const resume = payload.pause();
+    const resumeIfRunning = (): void => {
+      try {
+        resume();
+      } catch (error) {
+        this.link.abort(error);
+      }
+    };
+    this.paused.set(key, this.worker.policy.clock.schedule(resumeIfRunning, duration));
+    return false;
+  }
+}

@@ -1,0 +1,68 @@
+import { notStored } from '../copying.ts';
+import { LONGEST_RUNG, type Notes, omit, readCount } from '../format.ts';
+import type { Fetched, KafkaMessage, Outgoing, Producer } from './client.ts';
+
+const PARTITION = 'dasi-partition';
+const OFFSET = 'dasi-offset';
+const TIMESTAMP = 'dasi-timestamp';
+
+/** When the next attempt may start, in milliseconds since 1970. */
+export const DUE = 'dasi-due';
+
+/** The error code of MESSAGE_TOO_LARGE, in both clients. */
+const MESSAGE_TOO_LARGE = 10;
+
+/** A record of the work topic. Any header of dasi's on it belongs to some other group. */
+export function fromWorkTopic(record: Fetched, partition: number): KafkaMessage {
+  return { ...record, partition, headers: record.headers && { ...record.headers } };
+}
+
+/** A record of one of dasi's topics, as it was in the work topic. */
+export function fromCopy(record: Fetched, partition: number): KafkaMessage {
+  const { headers = {} } = record;
+  return {
+    ...record,
+    headers: omit(headers),
+    partition: readCount(headers[PARTITION]) ?? partition,
+    offset: `${readCount(headers[OFFSET]) ?? record.offset}`,
+    timestamp: `${readCount(headers[TIMESTAMP]) ?? record.timestamp}`,
+  };
+}
+
+/** Milliseconds until a copy is due. A time that no wait could lead to is malformed, and so now. */
+export function timeLeft(record: Fetched, now: number): number {
+  const left = (readCount(record.headers?.[DUE]) ?? now) - now;
+  return left > 2 * LONGEST_RUNG ? 0 : left;
+}
+
+/**
+ * A copy of `message`; without `notes`, with no header of dasi's. It has no timestamp of its own,
+ * because with an old one retention could delete it at once.
+ */
+export function copyOf(message: KafkaMessage, notes?: Notes): Outgoing {
+  const { key, value, partition, offset, timestamp } = message;
+  const own = Object.entries(omit(message.headers ?? {})).map(([name, values]) => [
+    name,
+    // kafkajs reads a null value that it cannot write, and gives a header named like a member of
+    // `Object` that member as an extra value.
+    [values]
+      .flat()
+      .map((each) => each ?? '')
+      .filter((each) => typeof each === 'string' || Buffer.isBuffer(each)),
+  ]);
+  const origin = notes && { [PARTITION]: `${partition}`, [OFFSET]: offset, [TIMESTAMP]: timestamp };
+  return { key, value, headers: { ...Object.fromEntries(own), ...origin, ...notes } };
+}
+
+/** Resolves once the broker has acknowledged `message`. */
+export async function send(producer: Producer, topic: string, message: Outgoing): Promise<void> {
+  try {
+    await producer.send({ topic, messages: [message] });
+  } catch (cause) {
+    throw notStored(
+      `topic ${topic}`,
+      cause,
+      (cause as { code?: unknown }).code === MESSAGE_TOO_LARGE,
+    );
+  }
+}

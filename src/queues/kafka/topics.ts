@@ -1,0 +1,44 @@
+import { type Admin, withAdmin } from './client.ts';
+import { deadLetterTopic, type KafkaSource, ladderOf } from './source.ts';
+
+/** There are twelve topics to a group, and most of them are empty most of the time. */
+const MOST_PARTITIONS = 6;
+
+/**
+ * Creates those of the group's topics that are missing, and gives the ones that may still be, the
+ * work topic included. A refusal is no error, because the broker may make them when they are used.
+ */
+export function createTopics(source: KafkaSource): Promise<string[]> {
+  return withAdmin(source.kafka, async (admin) => {
+    const existing = new Set(await admin.listTopics());
+    const isMissing = (topic: string): boolean => !existing.has(topic);
+    const missing = [...ladderOf(source).keys(), deadLetterTopic(source)].filter(isMissing);
+    try {
+      if (missing.length) await createLikeWorkTopic(admin, source, missing);
+      return [source.topic].filter(isMissing);
+    } catch {
+      return isMissing(source.topic) ? [source.topic, ...missing] : missing;
+    }
+  });
+}
+
+async function createLikeWorkTopic(
+  admin: Admin,
+  source: KafkaSource,
+  topics: string[],
+): Promise<void> {
+  const metadata = await admin.fetchTopicMetadata({ topics: [source.topic] });
+  const partitions = (Array.isArray(metadata) ? metadata : metadata.topics)[0]?.partitions ?? [];
+  await admin.createTopics({
+    topics: topics.map((topic) => ({
+      topic,
+      numPartitions: Math.min(partitions.length, MOST_PARTITIONS),
+      replicationFactor: partitions[0]?.replicas.length,
+      configEntries: [
+        // Compaction would delete a waiting message that shares its key with a later one.
+        { name: 'cleanup.policy', value: 'delete' },
+        ...(topic === deadLetterTopic(source) ? [{ name: 'retention.ms', value: '-1' }] : []),
+      ],
+    })),
+  });
+}

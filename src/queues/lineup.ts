@@ -1,0 +1,38 @@
+import type { Clock } from '../retry/clock.ts';
+
+/** Long enough for a batch to arrive, and for an acknowledgement to leave the process. */
+const GAP = 20;
+
+/**
+ * Keeps a message that crashes the process from taking its neighbours with it to the dead-letter
+ * queue. The broker counts a crash against every message in hand, so on their last two attempts
+ * those that arrive together run one by one: forwards once, and backwards once. Each innocent
+ * message is ahead of the culprit in one of the two.
+ */
+export class Lineup {
+  private readonly clock: Clock;
+  private gathering: (() => Promise<unknown>)[] | undefined;
+
+  constructor(clock: Clock) {
+    this.clock = clock;
+  }
+
+  join<T>(attempt: number, run: () => Promise<T>): Promise<T> {
+    return new Promise((resolve, reject) => {
+      const group = this.gathering ?? this.gather();
+      group[attempt % 2 ? 'push' : 'unshift'](() => run().then(resolve, reject));
+    });
+  }
+
+  private gather(): (() => Promise<unknown>)[] {
+    const group: (() => Promise<unknown>)[] = [];
+    const next = async (): Promise<void> => {
+      if (this.gathering === group) this.gathering = undefined;
+      await group.shift()?.();
+      if (group.length) this.clock.schedule(next, GAP);
+    };
+    this.clock.schedule(next, GAP);
+    this.gathering = group;
+    return group;
+  }
+}

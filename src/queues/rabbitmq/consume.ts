@@ -1,0 +1,96 @@
+import type { ConsumeMessage } from 'amqplib';
+import { couldNot } from '../background.ts';
+import { type Close, type Consumer, startConsumer } from '../consumer.ts';
+import type { Delivery } from '../delivery.ts';
+import { ATTEMPTS, LONGEST_RUNG, readCount, rungFor, WAITED } from '../format.ts';
+import { type ConsumeOptions, type Handler, queuePolicy } from '../options.ts';
+import { Worker } from '../worker.ts';
+import { asPublished } from './message.ts';
+import { Publisher } from './publisher.ts';
+import { checkRabbitMQSource, connectTo, type RabbitMQSource, userOf } from './source.ts';
+import { deadLetterQueue, declare, delayQueue } from './topology.ts';
+
+/**
+ * Handles the messages of a RabbitMQ queue. One that fails waits in a delay queue and comes back,
+ * and in the end goes to `<queue>.dlq`. Rejects if it cannot start; later it reconnects by itself.
+ *
+ * @example
+ * const consumer = await consume({ url, queue: 'orders' }, ({ content }) => ship(content));
+ */
+export async function consume(
+  source: RabbitMQSource,
+  handler: Handler<ConsumeMessage>,
+  options?: ConsumeOptions<ConsumeMessage>,
+): Promise<Consumer> {
+  checkRabbitMQSource(source);
+  const worker = new Worker(handler, queuePolicy(options, LONGEST_RUNG));
+  return startConsumer(worker, (link) => subscribe(source, worker, link));
+}
+
+async function subscribe(
+  source: RabbitMQSource,
+  worker: Worker<ConsumeMessage>,
+  link: AbortController,
+): Promise<Close> {
+  const { queue } = source;
+  const { background } = worker;
+  const cut = new AbortController();
+  const connection = await connectTo(source, cut.signal);
+  let isBroken = false;
+  const breakWith = (error: unknown): void => {
+    isBroken = true;
+    link.abort(error ?? new Error('The connection was closed'));
+  };
+  const disconnect = async (): Promise<void> => {
+    await background.finish(() => connection.close());
+    cut.abort();
+  };
+  connection.on('error', breakWith).on('close', breakWith);
+  connection.on('blocked', (reason) => background.report(couldNot('publish', reason)));
+
+  try {
+    const channel = await connection.createChannel();
+    channel.on('error', breakWith);
+    await channel.checkQueue(queue);
+    await declare(connection, deadLetterQueue(queue));
+    await channel.prefetch(worker.policy.concurrency);
+    const publisher = new Publisher(connection, userOf(source));
+
+    // A delivery is bound to this channel: on any other its tag would mean another message.
+    const deliveryOf = (message: ConsumeMessage): Delivery<ConsumeMessage> => {
+      const { headers } = message.properties;
+      const recounted = readCount(headers?.['x-delivery-count']) ?? 0;
+      return {
+        message: asPublished(message),
+        attempt: (readCount(headers?.[ATTEMPTS]) ?? 0) + recounted + 1,
+        recounted,
+        waited: readCount(headers?.[WAITED]) ?? 0,
+        signal: link.signal,
+        acknowledge: () => channel.ack(message),
+        roundUp: rungFor,
+        async redeliver(rung, notes) {
+          await publisher.copy(message, delayQueue(queue, rung), notes);
+          channel.ack(message);
+        },
+        deadLetter: (notes) => publisher.copy(message, deadLetterQueue(queue), notes),
+      };
+    };
+    const { consumerTag } = await channel.consume(queue, (message) => {
+      if (message) worker.handle(deliveryOf(message));
+      else breakWith(new Error(`The broker cancelled the consumer of ${queue}`));
+    });
+
+    return async () => {
+      if (!isBroken) {
+        await background.finish(() => channel.cancel(consumerTag));
+        await worker.idle();
+        // Closing the connection alone would overtake the last acknowledgements.
+        await background.finish(() => channel.close());
+      }
+      await disconnect();
+    };
+  } catch (error) {
+    await disconnect();
+    throw error;
+  }
+}
