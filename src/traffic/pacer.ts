@@ -4,87 +4,183 @@ import type { Clock } from '../retry/clock.ts';
 import type { Health } from '../retry/gate.ts';
 import { Line } from './line.ts';
 import type { PacingOptions } from './options.ts';
-import { ticketOf } from './ticket.ts';
+import { type Ticket, ticketOf } from './ticket.ts';
+import { RetryWindow } from './window.ts';
 
-/** Holds retries, and lets them go as successes arrive. */
+/** While all is well, one attempt in this many is timed: a clock costs as much as a whole call. */
+const SAMPLE_EVERY = 64;
+
+/** Calls with fewer attempts go first, so hopeless ones cannot starve the rest. Up to this many. */
+const RANKS = 4;
+
+/** How long, in milliseconds, a retry that is due waits for a success to go in after. */
+const TURN_WAIT = 200;
+
+/** What the pacer needs to know about the other calls. */
+export interface Load {
+  /** Calls that have begun their attempts and not yet ended. */
+  readonly inProgress: number;
+  /** Whether the next attempt to succeed will hand its place to a new call. */
+  readonly crowded: boolean;
+}
+
+/** Holds retries, and lets them go as the window allows. */
 export class Pacer {
-  private readonly line = new Line<() => void>();
+  queued = 0;
+  private readonly lines = Array.from({ length: RANKS }, () => new Line<() => void>());
+  private readonly window = new RetryWindow();
   private readonly options: PacingOptions;
+  private readonly load: Load;
   private readonly clock: Clock;
   private readonly random: () => number;
-  private tokens = 10;
-  private successes = 0;
-  private cancelProbe: (() => void) | undefined;
+  private retriesInFlight = 0;
+  private attempts = 0;
+  private lastSentAt = -Infinity;
+  /** Multiplies the gap, so that processes do not fall into step. */
+  private stretch = 1;
+  private timerDue = Infinity;
+  private cancelTimer: (() => void) | undefined;
 
-  constructor(options: PacingOptions, clock: Clock, random: () => number) {
+  constructor(options: PacingOptions, load: Load, clock: Clock, random: () => number) {
     this.options = options;
+    this.load = load;
     this.clock = clock;
     this.random = random;
   }
 
-  get queued(): number {
-    return this.line.size;
-  }
-
   hold(call: Call): Promise<unknown> | undefined {
-    if (this.tokens >= 1) {
-      this.tokens--;
-      return undefined;
-    }
-    if (this.line.size >= (this.options.maxQueued ?? 10_000)) return void call.stop('paced');
     const ticket = ticketOf(call);
-    const patience =
-      ticket.patience ?? this.options.maxWait ?? Math.max(30_000, scheduleLength(call.policy));
-    const since = this.clock.now();
-    const { successes } = this;
-    return call.wait<void>((done) => {
-      const leave = (): void => {
-        if (!this.line.leave(place)) return;
-        cancel();
-        ticket.patience = patience - (this.clock.now() - since);
-        this.watch();
-        done();
-      };
-      const place = this.line.join(leave);
-      const cancel = this.clock.schedule(
-        () => {
-          if (this.successes === successes || patience <= 0) call.stop('paced');
-          leave();
-        },
-        Math.max(patience, 0),
-      );
-      this.watch();
-      return leave;
-    });
+    // New calls can take all that a rate limit has. A retry beats them by going in just ahead of one.
+    const losingOut = call.attempts > 1 && this.load.crowded;
+    if (!this.queued && !losingOut && this.window.hasRoom(this.retriesInFlight)) {
+      this.enterWindow(ticket);
+    } else if (this.queued >= (this.options.maxQueued ?? 10_000)) {
+      call.stop('paced');
+    } else {
+      return call.wait<void>((done) => this.enqueue(call, ticket, done));
+    }
+    return undefined;
   }
 
-  attemptStarting(_call: Call): void {}
+  attemptStarting(call: Call): void {
+    const { window } = this;
+    const sampled = this.attempts === 0;
+    this.attempts = (this.attempts + 1) % SAMPLE_EVERY;
+    if (!sampled && !this.queued && !window.troubled) return;
+    const now = this.clock.now();
+    ticketOf(call).start = window.start(now);
+    if (window.down) this.lastSentAt = now;
+    if (this.queued) this.setTimer();
+  }
 
   attemptEnded(call: Call, health: Health): void {
-    if (health !== 'good') return;
-    this.successes++;
-    this.tokens = Math.min(10, this.tokens + (call.attempts > 1 ? 1.25 : 0.75));
-    for (; this.tokens >= 1 && this.line.size; this.tokens--) this.line.first?.();
-  }
-
-  release(_call: Call): void {}
-
-  releaseAll(): void {
-    while (this.line.size) this.line.first?.();
-  }
-
-  private watch(): void {
-    if (this.line.size) {
-      this.cancelProbe ??= this.clock.schedule(
-        () => {
-          this.cancelProbe = undefined;
-          this.line.first?.();
-        },
-        250 + 500 * this.random(),
-      );
-    } else {
-      this.cancelProbe?.();
-      this.cancelProbe = undefined;
+    const { window } = this;
+    const ticket = call.ticket as Ticket | undefined;
+    const start = ticket?.start;
+    const end = start ? this.clock.now() : 0;
+    if (health === 'good') {
+      window.succeeded(start, end, !!ticket?.inWindow);
+      window.limitTo(this.load.inProgress, this.queued > 0);
+    } else if (health === 'bad') {
+      window.failed(start, end, !!ticket?.inWindow);
+      if (ticket?.lastAttempt) call.stop('paced');
     }
+    if (ticket) this.leaveWindow(ticket);
+    if (!this.queued) return;
+    this.fillWindow();
+    if (health === 'good' && this.load.crowded && this.clock.now() >= this.nextDue) this.sendNext();
+  }
+
+  /** A call that was let go may end before it makes its attempt. */
+  release(call: Call): void {
+    const ticket = call.ticket as Ticket | undefined;
+    if (!ticket?.inWindow) return;
+    this.leaveWindow(ticket);
+    this.fillWindow();
+  }
+
+  sendAll(): void {
+    while (this.queued) this.sendNext();
+  }
+
+  private enqueue(call: Call, ticket: Ticket, done: () => void): () => void {
+    const { clock, window } = this;
+    const { successes } = window;
+    const since = clock.now();
+    const patience =
+      ticket.patience ?? this.options.maxWait ?? Math.max(30_000, scheduleLength(call.policy));
+    const line = this.lines[Math.min(call.attempts, RANKS) - 1] as Line<() => void>;
+
+    const leave = (): void => {
+      if (!line.leave(place)) return;
+      this.queued--;
+      cancelTimeUp();
+      this.setTimer();
+      done();
+    };
+    const send = (): void => {
+      this.lastSentAt = clock.now();
+      this.stretch = 0.5 + this.random();
+      ticket.patience = Math.max(patience - (this.lastSentAt - since), 0);
+      this.enterWindow(ticket);
+      leave();
+    };
+    const cancelTimeUp = clock.schedule(() => {
+      if (window.successes > successes) {
+        ticket.lastAttempt = true;
+        send();
+      } else {
+        call.stop('paced');
+        leave();
+      }
+    }, patience);
+    const place = line.join(send);
+    // An old gap has long run out, but a crowd's turn is yet to come.
+    if (!this.queued)
+      this.lastSentAt = Math.max(this.lastSentAt, since - window.gap * this.stretch);
+    this.queued++;
+    this.setTimer();
+    return leave;
+  }
+
+  private enterWindow(ticket: Ticket): void {
+    ticket.inWindow = true;
+    this.retriesInFlight++;
+  }
+
+  private leaveWindow(ticket: Ticket): void {
+    if (ticket.inWindow) this.retriesInFlight--;
+    ticket.inWindow = false;
+    ticket.start = undefined;
+  }
+
+  private fillWindow(): void {
+    while (this.queued && this.window.hasRoom(this.retriesInFlight)) this.sendNext();
+    this.setTimer();
+  }
+
+  private sendNext(): void {
+    this.lines.find((line) => line.size)?.first?.();
+  }
+
+  private get nextDue(): number {
+    return this.lastSentAt + this.window.gap * this.stretch;
+  }
+
+  /** The timer sends what the window has no room for, one retry in each gap. */
+  private setTimer(): void {
+    // In a crowd the retry should go with the next success, and the timer is only a fallback.
+    const due = this.queued ? this.nextDue + (this.load.crowded ? TURN_WAIT : 0) : Infinity;
+    if (due === this.timerDue) return;
+    this.cancelTimer?.();
+    this.timerDue = due;
+    if (due === Infinity) return;
+    this.cancelTimer = this.clock.schedule(
+      () => {
+        this.timerDue = Infinity;
+        this.sendNext();
+      },
+      Math.max(due - this.clock.now(), 0),
+    );
   }
 }

@@ -1,18 +1,28 @@
 import type { Call } from '../retry/call.ts';
 
 /** What the traffic controls note about one call. A healthy call usually needs none. */
-export interface Ticket {
+export class Ticket {
   /** Whether it holds one of `concurrency`'s places. */
-  hasPlace: boolean;
-  /** When the running attempt began, if the pacer is timing it. */
-  startedAt: number | undefined;
+  hasPlace = false;
+  /** Whether its retry has been let go, and takes up room in the window. */
+  inWindow = false;
+  /** Whether the pacer's time for it is up. */
+  lastAttempt = false;
   /** How much longer the pacer may hold it; `undefined` until it is first held. */
   patience: number | undefined;
-  /** The pacer's round in which its retry was let go, until that retry ends; otherwise 0. */
-  round: number;
+  /** How things stood when the running attempt began, if the pacer is watching that attempt. */
+  start: Start | undefined;
+}
+
+export interface Start {
+  time: number;
+  /** The dependency's count of successes. */
+  successes: number;
+  /** Whether retries were down to a trickle. */
+  heldBack: boolean;
 }
 
 export function ticketOf(call: Call): Ticket {
-  call.ticket ??= { hasPlace: false, startedAt: undefined, patience: undefined, round: 0 };
+  call.ticket ??= new Ticket();
   return call.ticket as Ticket;
 }

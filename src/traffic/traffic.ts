@@ -5,7 +5,7 @@ import type { Policy } from '../retry/policy.ts';
 import { Breaker } from './breaker.ts';
 import { Concurrency } from './concurrency.ts';
 import type { TrafficOptions } from './options.ts';
-import { Pacer } from './pacer.ts';
+import { type Load, Pacer } from './pacer.ts';
 
 /** Counts for one dependency. */
 export interface Stats {
@@ -25,7 +25,7 @@ export interface Stats {
 export type TrafficPolicy = Policy & TrafficOptions;
 
 /** The state that all calls to one dependency share. Pass it to `execute` as the gate. */
-export class Traffic implements Gate, TrafficGauge {
+export class Traffic implements Gate, Load, TrafficGauge {
   readonly name: string | undefined;
   private readonly pacer: Pacer | undefined;
   private readonly breaker: Breaker | undefined;
@@ -39,7 +39,7 @@ export class Traffic implements Gate, TrafficGauge {
   constructor(policy: TrafficPolicy) {
     const { pacing = true, breaker, concurrency, clock, random = () => Math.random() } = policy;
     this.name = policy.name;
-    if (pacing) this.pacer = new Pacer(pacing === true ? {} : pacing, clock, random);
+    if (pacing) this.pacer = new Pacer(pacing === true ? {} : pacing, this, clock, random);
     if (breaker) this.breaker = new Breaker(breaker === true ? {} : breaker, clock);
     if (concurrency) this.concurrency = new Concurrency(concurrency);
     policy.observer?.onTraffic?.(this);
@@ -51,6 +51,14 @@ export class Traffic implements Gate, TrafficGauge {
 
   get breakerState(): TrafficGauge['breakerState'] {
     return this.breaker?.state;
+  }
+
+  get inProgress(): number {
+    return this.calls - this.ended - (this.concurrency?.queued ?? 0);
+  }
+
+  get crowded(): boolean {
+    return !!this.concurrency?.queued && this.inFlight > 0;
   }
 
   /** Whether no call is running or waiting. */
@@ -84,7 +92,7 @@ export class Traffic implements Gate, TrafficGauge {
     this.inFlight--;
     this.breaker?.record(call, health);
     this.pacer?.attemptEnded(call, health);
-    if (this.breaker?.isClosed === false) this.pacer?.releaseAll();
+    if (this.breaker?.isClosed === false) this.pacer?.sendAll();
   }
 
   release(call: Call): void {

@@ -1,0 +1,152 @@
+import { LatencyWatch } from './latency.ts';
+import type { Start } from './ticket.ts';
+
+/** The credit to begin with, which covers a lone call's whole default schedule. */
+const SPARE = 10;
+
+/** What a success earns, at least and at most. They allow one failure in six, and four in five. */
+const LEAST_GAIN = 0.2;
+const MOST_GAIN = 4;
+
+/** A success earns this many times the failures that come with it when retries are held back. */
+const MARGIN = 3;
+/** Failures per success assumed of a dependency until it shows otherwise. */
+const USUAL_FLAKINESS = 0.2;
+/** Flakiness is learnt over about this many successes, and forgotten over this many. */
+const LEARNING = 10;
+const FORGETTING = 256;
+
+/** This many failures in a row are an outage; more where failures are known to be common. */
+const OUTAGE = 10;
+
+/** Milliseconds between retries: while anything succeeds, at the longest, and under overload. */
+const TRICKLE_GAP = 200;
+const LONGEST_GAP = 1000;
+const OVERLOAD_GAP = 5000;
+/** Retries count as held back up to this many times the rate of a trickle. */
+const NEAR = 1.25;
+
+/**
+ * How many retries may be in flight, much as TCP's congestion window: a failure costs one credit
+ * and a success earns some back. From 1 up the credit is the window. Below that each credit halves
+ * the window, and a window of 1/n means one retry in the time of n attempts.
+ */
+export class RetryWindow {
+  /** Successes so far. */
+  successes = 0;
+  private credit = SPARE;
+  /** Failures per success that are not the retries' doing. */
+  private flakiness = USUAL_FLAKINESS;
+  private failuresInARow = 0;
+  private failuresHeldBack = 0;
+  private readonly latency = new LatencyWatch();
+
+  hasRoom(inFlight: number): boolean {
+    return inFlight + 1 <= this.credit;
+  }
+
+  /** Milliseconds from one retry to the next when the window has no room. */
+  get gap(): number {
+    const size = this.credit >= 1 ? this.trickleSize : this.size;
+    return Math.min(this.beat / size, this.longestGap);
+  }
+
+  /** Whether each attempt is worth timing. */
+  get troubled(): boolean {
+    return this.failuresInARow > 0 || this.latency.overloaded;
+  }
+
+  /** Whether it is plainly down, so that a retry would show nothing that any attempt does not. */
+  get down(): boolean {
+    return this.inOutage || (this.failuresInARow > 0 && this.latency.overloaded);
+  }
+
+  start(time: number): Start {
+    const heldBack = this.size <= (NEAR * this.latency.latest) / TRICKLE_GAP;
+    return { time, successes: this.successes, heldBack };
+  }
+
+  /** `start` and `end` are known only for an attempt that was timed. */
+  succeeded(start: Start | undefined, end: number, isRetry: boolean): void {
+    const { latency, inOutage } = this;
+    const slow = start && latency.succeeded(start.time, end);
+    if (slow) {
+      if (isRetry) this.spend(0.5, true);
+    } else {
+      // Failures that persist while retries are held back are not cured by holding them back.
+      if (start?.heldBack && !inOutage) this.learn(this.failuresHeldBack, LEARNING);
+      else if (this.flakiness > USUAL_FLAKINESS) this.learn(USUAL_FLAKINESS, FORGETTING);
+
+      let { gain } = this;
+      if (start && !latency.overloaded) {
+        this.credit = Math.max(this.credit, creditFor(this.trickleSize));
+        // Growth comes once per round trip, so long ones must earn more to keep up.
+        if (isRetry) gain = Math.max(gain, Math.min(latency.latest / LONGEST_GAP, 1));
+      }
+      this.credit += gain;
+    }
+    if (start?.heldBack || inOutage) this.failuresHeldBack = 0;
+    this.failuresInARow = 0;
+    this.successes++;
+  }
+
+  failed(start: Start | undefined, end: number, isRetry: boolean): void {
+    const overload =
+      start && this.latency.failed(start.time, end, start.successes === this.successes);
+    this.failuresInARow++;
+    if (start?.heldBack) this.failuresHeldBack++;
+    this.spend(1, isRetry || (this.down && !!start?.heldBack));
+    if (overload) this.credit = Math.min(this.credit, creditFor(this.trickleSize));
+    // What comes back from an outage meets a backlog, and is easily knocked down again.
+    if (overload || this.inOutage) this.flakiness = 0;
+  }
+
+  /** Credit beyond what the calls in progress could use is dropped, so that none is saved up. */
+  limitTo(callsInProgress: number, anyHeld: boolean): void {
+    if (this.credit < SPARE + callsInProgress) return;
+    this.credit = SPARE + callsInProgress;
+    if (anyHeld) return;
+    this.latency.recovered();
+    if (this.flakiness < USUAL_FLAKINESS) this.flakiness = USUAL_FLAKINESS;
+  }
+
+  /** Only probes narrow the window below a trickle: a crowd's failures are one piece of news. */
+  private spend(cost: number, isProbe: boolean): void {
+    const least = creditFor(isProbe ? this.beat / this.longestGap : this.trickleSize);
+    this.credit = Math.max(this.credit - cost, Math.min(this.credit, least));
+  }
+
+  private learn(failuresPerSuccess: number, span: number): void {
+    this.flakiness += (failuresPerSuccess - this.flakiness) / span;
+  }
+
+  private get gain(): number {
+    return Math.min(Math.max(MARGIN * this.flakiness, LEAST_GAIN), MOST_GAIN);
+  }
+
+  private get inOutage(): boolean {
+    return this.failuresInARow >= OUTAGE && this.failuresInARow >= OUTAGE * this.gain;
+  }
+
+  private get size(): number {
+    return this.credit >= 1 ? this.credit : 2 ** (this.credit - 1);
+  }
+
+  private get trickleSize(): number {
+    return Math.min(this.beat / TRICKLE_GAP, 0.5);
+  }
+
+  /** The time of one attempt, for spacing retries. Slow replies stretch it only under overload. */
+  private get beat(): number {
+    const { latest, overloaded } = this.latency;
+    return Math.min(latest, (overloaded ? OVERLOAD_GAP : TRICKLE_GAP) / 2);
+  }
+
+  private get longestGap(): number {
+    return this.latency.overloaded ? OVERLOAD_GAP : LONGEST_GAP;
+  }
+}
+
+function creditFor(size: number): number {
+  return 1 + Math.log2(size);
+}
