@@ -10,6 +10,9 @@ const UNREACHABLE = /^(ETIMEDOUT|EHOSTUNREACH|ENETUNREACH|EHOSTDOWN|ENETDOWN)$/;
 const BROKEN =
   /^(ECONNRESET|ECONNABORTED|EPIPE|UND_ERR_SOCKET|UND_ERR_HEADERS_TIMEOUT|UND_ERR_BODY_TIMEOUT)$/;
 
+/** Node gives this the code of any other reset, but a request is only written after the handshake. */
+const CUT_IN_HANDSHAKE = /^Client network socket disconnected before secure TLS/;
+
 function failedToConnect(link: ForeignError & { syscall?: unknown; errors?: unknown }): boolean {
   // Trying several addresses gives one error for each.
   if (link.code && Array.isArray(link.errors) && link.errors.length) {
@@ -17,11 +20,15 @@ function failedToConnect(link: ForeignError & { syscall?: unknown; errors?: unkn
   }
   return (
     matches(NEVER_CONNECTED, link.code) ||
+    matches(CUT_IN_HANDSHAKE, link.message) ||
     (link.syscall === 'connect' && matches(UNREACHABLE, link.code))
   );
 }
 
-/** Whether an error, or a cause of it, proves that no connection was made. */
+/**
+ * Whether an error, or a cause of it, proves that no connection was made. The errors of Deno's
+ * `fetch` never do: it resends a dropped request by itself, and reports only how that went.
+ */
 export function wasNeverSent(error: unknown): boolean {
   return !!findInCauses(error, failedToConnect);
 }

@@ -1,8 +1,14 @@
 import { type ForeignError, findInCauses } from './errors.ts';
 
-/** `fetch` reports a network failure as a `TypeError`, which only its wording tells from a bug. */
+/**
+ * `fetch` reports a network failure as a `TypeError`, which only its wording tells from a bug. Case
+ * matters: Deno's "Fetch failed" is a redirect that it will never follow.
+ */
 const FETCH_FAILURE =
-  /^(fetch failed|terminated|Failed to fetch|Load failed|network ?error|Network request failed|The Internet connection|error (sending request|reading a body))/i;
+  /^(fetch failed|terminated|Failed to fetch|Load failed|network error|Network(Error| request)|The (Internet|network) connection|error (sending request|reading a body))/;
+
+/** Bun words each failure differently, but gives it a socket's code or one of its own. */
+const BUN_FAILURE = /^(E(?!RR_)[A-Z_]+$|Connection|FailedToOpenSocket|Malformed_HTTP)/;
 
 /** Certificates that will be just as bad next time. */
 const BAD_CERTIFICATE = /(^|_)CERT(_|$)|_LEAF_SIGNATURE$/;
@@ -16,13 +22,18 @@ export function matches(pattern: RegExp, text: unknown): boolean {
 }
 
 export function hasBadCertificate(error: unknown): boolean {
-  return !!findInCauses(error, ({ code }) => matches(BAD_CERTIFICATE, code));
+  return !!findInCauses(
+    error,
+    // Deno gives no codes.
+    ({ code, message }) =>
+      matches(BAD_CERTIFICATE, code) || matches(/: invalid peer certificate/, message),
+  );
 }
 
 /** Whether a `TypeError` is the network failing under `fetch`. */
 export function isFetchFailure(error: ForeignError): boolean {
   return (
-    matches(FETCH_FAILURE, error.message) &&
+    (matches(FETCH_FAILURE, error.message) || matches(BUN_FAILURE, error.code)) &&
     !findInCauses(
       error.cause,
       ({ code, message }) =>

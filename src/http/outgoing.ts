@@ -1,0 +1,75 @@
+import { isObject } from '../retry/errors.ts';
+import { readHeader } from '../retry/hints.ts';
+import type { HttpPolicy } from './options.ts';
+
+const IDEMPOTENT_METHOD = /^(GET|HEAD|OPTIONS|PUT|DELETE)$/i;
+
+/**
+ * What the caller asked to send. It is copied at once, as `fetch` copies it, because callers go on
+ * to reuse their objects while an attempt has yet to be made.
+ */
+export class Outgoing {
+  readonly input: string | Request;
+  readonly request: Request | undefined;
+  readonly init: RequestInit = {};
+  /** `undefined` if it does not parse, which is left to `fetch` to report. */
+  readonly url: URL | undefined;
+  readonly method: string;
+  readonly signal: AbortSignal | null | undefined;
+  readonly hasKey: boolean;
+  /** Whether this call may resend it even if it has been applied. */
+  readonly isRepeatable: boolean;
+  /** Whether a call around this one may. A key made here would be a different one next time. */
+  readonly isIdempotent: boolean;
+
+  constructor(
+    input: string | URL | Request,
+    given: RequestInit | undefined,
+    { idempotent, idempotencyKey }: HttpPolicy,
+  ) {
+    // Not `instanceof`, because a library's own `fetch` comes with its own `Request`.
+    const request = isObject(input) && 'method' in input ? input : undefined;
+    const { init } = this;
+    this.request = request;
+    this.input = request ?? String(input);
+
+    // `for…in` also sees inherited members, such as those of a `Request` given as `init`.
+    for (const name in given) {
+      if (name !== 'retry') init[name as 'body'] = given[name as 'body'];
+    }
+    init.headers &&=
+      Symbol.iterator in init.headers ? new Headers(init.headers) : { ...init.headers };
+    if (request) {
+      // Any `init` at all makes `fetch` forget these two.
+      init.referrer ??= request.referrer;
+      init.referrerPolicy ??= request.referrerPolicy;
+    }
+
+    try {
+      this.url = new URL(request?.url ?? (this.input as string), globalThis.location?.href);
+    } catch {}
+    this.method = init.method ?? request?.method ?? 'GET';
+    this.signal = init.signal === undefined ? request?.signal : init.signal;
+
+    const hadKey = !!this.header('idempotency-key');
+    if (idempotencyKey && !hadKey) this.setHeader('Idempotency-Key', crypto.randomUUID());
+    this.hasKey = hadKey || !!idempotencyKey;
+    this.isIdempotent = idempotent ?? (hadKey || IDEMPOTENT_METHOD.test(this.method));
+    this.isRepeatable = idempotent ?? (this.isIdempotent || this.hasKey);
+  }
+
+  /** `name` is in lower case. */
+  header(name: string): string {
+    return readHeader(this.init.headers ?? this.request?.headers ?? {}, name);
+  }
+
+  setHeader(name: string, value: string): void {
+    const headers = this.copyHeaders();
+    headers.set(name, value);
+    this.init.headers = headers;
+  }
+
+  copyHeaders(): Headers {
+    return new Headers(this.init.headers ?? this.request?.headers);
+  }
+}

@@ -1,0 +1,58 @@
+import type { Outgoing } from './outgoing.ts';
+
+const BODY_HEADERS = ['type', 'length', 'encoding', 'language', 'location'];
+const CREDENTIALS = ['authorization', 'proxy-authorization', 'cookie', 'host'];
+
+/**
+ * Whether a redirect can be stopped, and then followed as `fetch` would have followed it. Browsers,
+ * which have an origin, hide its target; and `integrity` would be checked against its body.
+ */
+export function canFollowByHand({ init, request }: Outgoing): boolean {
+  return !('origin' in globalThis) && !(init.integrity ?? request?.integrity);
+}
+
+export function isRedirect({ status, headers }: Response): boolean {
+  return [301, 302, 303, 307, 308].includes(status) && headers.has('location');
+}
+
+/** The request that the Fetch standard makes after `redirect`, less its body and signal. */
+export function nextHop(
+  outgoing: Outgoing,
+  redirect: Response,
+): { url: string; init: RequestInit; keepsBody: boolean } {
+  const { status } = redirect;
+  const from = new URL(redirect.url || (outgoing.url as URL));
+  const to = target(redirect.headers.get('location') as string, from);
+  const method = outgoing.method.toUpperCase();
+  const becomesGet = status === 303 ? method !== 'HEAD' : status < 303 && method === 'POST';
+
+  const headers = outgoing.copyHeaders();
+  if (becomesGet) for (const name of BODY_HEADERS) headers.delete(`content-${name}`);
+  if (to.origin !== from.origin) for (const name of CREDENTIALS) headers.delete(name);
+  const init = {
+    ...(outgoing.request && settingsOf(outgoing.request)),
+    ...outgoing.init,
+    method: becomesGet ? 'GET' : outgoing.method,
+    headers,
+  };
+  return { url: to.href, init, keepsBody: !becomesGet };
+}
+
+function target(location: string, base: URL): URL {
+  // Headers arrive as one character for each byte, and the bytes of a raw location are UTF-8.
+  const escaped = location.replace(/[\x80-\xff]/g, (byte) => escape(byte));
+  const url = URL.canParse(escaped, base) ? new URL(escaped, base) : undefined;
+  if (url && /^https?:$/.test(url.protocol) && !url.username && !url.password) return url;
+  throw new TypeError('fetch failed', {
+    cause: new Error('redirect to a URL that is not allowed'),
+  });
+}
+
+function settingsOf(request: Request): object {
+  const { cache, credentials, keepalive, mode } = request;
+  // Losing Node's dispatcher would take the next hop around a proxy. Up to Node 22 it can be read.
+  const slot = Object.getOwnPropertySymbols(request).find(
+    (symbol) => symbol.description === 'dispatcher',
+  );
+  return { cache, credentials, keepalive, mode, dispatcher: slot && Reflect.get(request, slot) };
+}

@@ -1,0 +1,51 @@
+/** The most of a failed response's body that is kept through a wait, in bytes. */
+const KEPT_BYTES = 64 * 1024;
+
+/** Lets go of a stream without waiting, as cancelling one branch of a clone may never finish. */
+export function cancel(stream: { cancel(): Promise<void> } | null | undefined): void {
+  stream?.cancel().catch(() => {});
+}
+
+/** Sets members of a response, and of its clones, that no constructor can. */
+export function relabel(response: Response, labels: Partial<Response>): Response {
+  const clone = response.clone.bind(response);
+  const members = { ...labels, clone: () => relabel(clone(), labels) };
+  for (const [name, value] of Object.entries(members)) {
+    Object.defineProperty(response, name, { value, configurable: true });
+  }
+  return response;
+}
+
+function withBody(response: Response, body: ReadableStream | ArrayBuffer): Response {
+  const { url, redirected, type, status, statusText, headers } = response;
+  // Servers can send statuses that the constructor refuses.
+  const copy = new Response(body, { status: Math.min(status, 599), headers });
+  return relabel(copy, { url, redirected, type, status, statusText, headers });
+}
+
+/** The same response, with its whole body in memory. */
+export async function buffered(response: Response): Promise<Response> {
+  return response.body ? withBody(response, await response.arrayBuffer()) : response;
+}
+
+/**
+ * The same response with only the start of its body, which is read in the background so that the
+ * socket comes free. `signal` gives up on a body that has not arrived by then.
+ */
+export function shortened(response: Response, signal: AbortSignal): Response {
+  const { body } = response;
+  if (!body || body.locked || response.bodyUsed) return response;
+  let room = KEPT_BYTES;
+  const limit = new TransformStream<Uint8Array, Uint8Array>(
+    {
+      transform(chunk, controller) {
+        controller.enqueue(chunk.slice(0, room));
+        room -= chunk.length;
+        if (room <= 0) controller.terminate();
+      },
+    },
+    undefined,
+    { highWaterMark: Infinity },
+  );
+  return withBody(response, body.pipeThrough(limit, { signal }));
+}

@@ -1,0 +1,155 @@
+import type { Clock } from '../retry/clock.ts';
+import { isObject } from '../retry/errors.ts';
+import { refuse } from '../retry/rules.ts';
+import type { FreshBody, HttpPolicy } from './options.ts';
+import type { Outgoing } from './outgoing.ts';
+import { cancel } from './response.ts';
+
+/** The most of a `Request`'s body that is kept for resending, in bytes. */
+const LONGEST_RECORDING = 4 * 1024 * 1024;
+
+/** How long a `Request`'s body has to arrive before it is sent as a live stream, in milliseconds. */
+const RECORDING_HEAD_START = 100;
+
+type Body = FreshBody | null | undefined;
+
+/** `fetch` refuses a stream that has been read, but sends a finished generator as no bytes. */
+const spentIterators = new WeakSet<object>();
+
+/** The body of a request, for as many attempts as it can serve. */
+export class Upload {
+  /** Whether `next` can give the whole body any number of times. A recording turns it on late. */
+  isReplayable = true;
+  /** Gives the body for one more sending; `undefined` leaves a `Request` its own. */
+  #make: () => Body | PromiseLike<Body>;
+  /** Node cancels a request's body when its clone is collected, so the clone is held. */
+  #clone: Request | undefined;
+  #reader: ReadableStreamDefaultReader<Uint8Array<ArrayBuffer>> | undefined;
+  /** Closes the streams that `retry.body` has opened: a failed `fetch` leaves them open. */
+  #streams: AbortController | undefined;
+
+  constructor(outgoing: Outgoing, policy: HttpPolicy, onReplayable: () => void) {
+    const { request, init } = outgoing;
+    let body: Body = init.body;
+    const makeBody = policy.body;
+
+    if (makeBody) {
+      (init as { duplex?: string }).duplex ??= 'half';
+      this.#make = async () => {
+        const first = body;
+        body = undefined;
+        this.#streams ??= new AbortController();
+        const { signal } = this.#streams;
+        return closedBy(signal, first ?? (await makeBody()));
+      };
+    } else if (body == null && request && hasBody(request)) {
+      this.isReplayable = false;
+      const recorded = this.#record(request).then((recording) => {
+        if (!recording) return;
+        body = recording;
+        this.isReplayable = true;
+        onReplayable();
+      });
+      this.#make = async () => {
+        if (!body) await within(RECORDING_HEAD_START, recorded, policy.clock);
+        // The request counts as used either way, as it does after `fetch`.
+        if (body && !request.bodyUsed) cancel(request.body);
+        return body;
+      };
+    } else if (body instanceof FormData && outgoing.hasKey) {
+      // Each encoding has its own boundary, and a server may refuse a known key with other bytes.
+      const encoded = new Response(body);
+      const type = outgoing.header('content-type') || encoded.headers.get('content-type');
+      outgoing.setHeader('Content-Type', type as string);
+      let bytes: Promise<Blob> | undefined;
+      this.#make = () => (bytes ??= encoded.blob());
+    } else {
+      this.isReplayable = !isStream(body);
+      body = copy(body);
+      this.#make = () => body;
+    }
+  }
+
+  async next(): Promise<RequestInit['body']> {
+    const body = await this.#make();
+    if (isStream(body) && 'next' in body) {
+      if (spentIterators.has(body)) refuse('this body has been read; make one for each attempt');
+      spentIterators.add(body);
+    }
+    return body as RequestInit['body'];
+  }
+
+  /** Closes what was opened for attempts that are over. */
+  closeStreams(): void {
+    this.#streams?.abort();
+    this.#streams = undefined;
+  }
+
+  stopRecording(): void {
+    cancel(this.#reader);
+    this.#reader = undefined;
+  }
+
+  /** The whole body, unless it is too long, fails or is no longer wanted. */
+  #record(request: Request): Promise<Blob | undefined> {
+    this.#clone = request.clone();
+    // Firefox's requests have no `body` to read by the chunk.
+    if (!this.#clone.body) return this.#clone.blob().catch(noop);
+    this.#reader = this.#clone.body.getReader();
+    return this.#readAll().catch(noop);
+  }
+
+  async #readAll(): Promise<Blob | undefined> {
+    const chunks = [];
+    for (let size = 0; this.#reader && size <= LONGEST_RECORDING; ) {
+      const { done, value } = await this.#reader.read();
+      // Cancelling also ends the read, with only part of the body.
+      if (done) return this.#reader && new Blob(chunks);
+      chunks.push(value);
+      size += value.length;
+    }
+    this.stopRecording();
+    return undefined;
+  }
+}
+
+function noop(): undefined {}
+
+function hasBody({ method, body }: Request): boolean {
+  return body !== null && method !== 'GET' && method !== 'HEAD';
+}
+
+/** Waits for `promise`, but no longer than `limit` milliseconds. */
+function within(limit: number, promise: Promise<void>, clock: Clock): Promise<void> {
+  return new Promise((resolve) => {
+    promise.then(clock.schedule(resolve, limit)).then(resolve);
+  });
+}
+
+/** `body`, to be closed when `signal` aborts. */
+function closedBy(signal: AbortSignal, body: FreshBody): FreshBody {
+  // `fetch` locks the stream that it is given, so only a pipe can cancel it afterwards.
+  if (body instanceof ReadableStream) return body.pipeThrough(new TransformStream(), { signal });
+  const source = body as { destroy?(): void; return?(): Promise<unknown> };
+  const close = (): unknown => (source.destroy ? source.destroy() : source.return?.().catch(noop));
+  if (signal.aborted) close();
+  else signal.addEventListener('abort', close);
+  return body;
+}
+
+function isStream(body: unknown): body is object {
+  return isObject(body) && ('getReader' in body || Symbol.asyncIterator in body);
+}
+
+/** A body that later changes to the caller's do not reach. */
+function copy(body: Body): Body {
+  if (body instanceof URLSearchParams) return new URLSearchParams(body);
+  if (body instanceof ArrayBuffer) return body.slice(0);
+  if (ArrayBuffer.isView(body)) {
+    return new Uint8Array(body.buffer as ArrayBuffer, body.byteOffset, body.byteLength).slice();
+  }
+  if (!(body instanceof FormData)) return body;
+  const form = new FormData();
+  for (const [name, value] of body) form.append(name, value);
+  return form;
+}
