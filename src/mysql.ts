@@ -1,0 +1,9 @@
+export { CommitUnknownError, RolledBackError } from './sql/errors.ts';
+export { type MysqlDatabase, wrapPool } from './sql/mysql/pool.ts';
+export type {
+  IsolationLevel,
+  QueryOptions,
+  TransactionOptions,
+  WrapPoolOptions,
+} from './sql/options.ts';
+export type { TransactionCallback } from './sql/transaction.ts';

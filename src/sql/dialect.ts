@@ -1,0 +1,44 @@
+import type { Trouble } from '../providers/sql.ts';
+import type { Loan } from './loan.ts';
+import type { TransactionMode } from './options.ts';
+import type { Session } from './session.ts';
+
+/**
+ * What a piece of SQL can do to a transaction.
+ *
+ * - `'atomic'`: it stays inside one, and on its own applies wholly or not at all.
+ * - `'piecemeal'`: it stays inside one, but on its own may commit a part and then fail.
+ * - `'opaque'`: it runs code that may end one.
+ * - `'committing'`: it commits one as a side effect.
+ * - `'control'`: it begins or ends one.
+ */
+export type Effect = 'atomic' | 'piecemeal' | 'opaque' | 'committing' | 'control';
+
+/** Everything in which one database and its driver differ from another. */
+export interface Dialect<Client> {
+  borrow(signal: AbortSignal | undefined, onLost: (error: Error) => void): Promise<Loan<Client>>;
+  troubleOf(error: unknown): Trouble | undefined;
+  /** The SQLSTATE of an error that the server sent. */
+  sqlStateOf(error: unknown): unknown;
+  effectOf(sql: string): Effect;
+  begin(session: Session<Client>, mode: TransactionMode): Promise<OpenTransaction<Client>>;
+}
+
+/** Runs one of the callback's statements in its turn, or refuses it. */
+export type Submit = <T>(sql: string, send: (effect: Effect) => Promise<T>) => Promise<T>;
+
+/** One transaction on one connection. */
+export interface OpenTransaction<Client> {
+  /** The client that the callback gets. Its statements all go through `submit`. */
+  guard(submit: Submit): Client;
+  /** Does what must come before COMMIT. A failure here leaves no doubt. */
+  prepareToCommit(): Promise<void> | undefined;
+  commit(): Promise<void>;
+  rollBack(): Promise<unknown>;
+  /** Asks, over another connection, what became of an unanswered COMMIT. */
+  readonly inquire?: Inquire<Client> | undefined;
+}
+
+export type Inquire<Client> = (session: Session<Client>) => Promise<Fate>;
+
+export type Fate = 'committed' | 'aborted' | 'in progress' | 'unknown';

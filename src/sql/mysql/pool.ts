@@ -1,0 +1,70 @@
+import type {
+  FieldPacket,
+  Pool,
+  PoolConnection,
+  QueryResult,
+  QueryOptions as Statement,
+} from 'mysql2/promise';
+import { mysqlTrouble } from '../../providers/mysql.ts';
+import { check, type Rule } from '../../retry/rules.ts';
+import { createDatabase, type Database } from '../database.ts';
+import type { QueryOptions, WrapPoolOptions } from '../options.ts';
+import { borrowConnection, textOf } from './connection.ts';
+import { effectOf } from './effect.ts';
+import { begin } from './transaction.ts';
+
+type Send<F> = <Result extends QueryResult = QueryResult, G = F>(
+  sql: string | Statement,
+  values?: unknown,
+  options?: QueryOptions<G>,
+) => Promise<[Result, FieldPacket[]] | G>;
+
+/** A mysql2/promise pool with retries. `F` is the result of its `fallback`. */
+export interface MysqlDatabase<F = never> extends Database<PoolConnection, F> {
+  /** Like `pool.query`. It is retried only if it provably did not run, unless it is `idempotent`. */
+  query: Send<F>;
+  /** Like `pool.execute`, and retried as `query` is. */
+  execute: Send<F>;
+}
+
+/** The callback API's pool has a `promise` method, which gives the pool that is wanted here. */
+const POOL: Rule = [
+  (pool) => 'getConnection' in Object(pool) && !('promise' in Object(pool)),
+  'a pool from mysql2/promise, or pool.promise()',
+];
+
+const SQL: Rule = [
+  (sql) => typeof (Object(sql).sql ?? sql) === 'string',
+  'a string, or options with sql',
+];
+
+/**
+ * Adds retries to a mysql2/promise pool: transactions that are applied at most once, and single
+ * statements. The pool stays yours to use and to end.
+ *
+ * @example
+ * const db = wrapPool(mysql.createPool(url));
+ * await db.transaction((connection) => connection.execute(sql, values));
+ */
+export function wrapPool<F = never>(pool: Pool, options?: WrapPoolOptions<F>): MysqlDatabase<F> {
+  check('the pool', pool, POOL);
+  const { statement, ...database } = createDatabase<PoolConnection, F>(
+    {
+      borrow: (signal, onLost) => borrowConnection(pool, signal, onLost),
+      troubleOf: mysqlTrouble,
+      sqlStateOf: (error) => Object(error).sqlState || undefined,
+      effectOf,
+      begin,
+    },
+    options,
+  );
+  const sender =
+    (method: 'query' | 'execute'): Send<F> =>
+    async (sql, values, overrides) => {
+      check('the statement', sql, SQL);
+      const send = (client: PoolConnection): Promise<unknown> =>
+        Reflect.apply(client[method], client, [sql, values]);
+      return (await statement(textOf(sql), send, overrides)) as never;
+    };
+  return { ...database, query: sender('query'), execute: sender('execute') };
+}

@@ -1,0 +1,76 @@
+import type {
+  Pool,
+  PoolClient,
+  QueryArrayConfig,
+  QueryArrayResult,
+  QueryConfig,
+  QueryResult,
+  QueryResultRow,
+} from 'pg';
+import { postgresTrouble } from '../../providers/postgres.ts';
+import { check, type Rule } from '../../retry/rules.ts';
+import { createDatabase, type Database } from '../database.ts';
+import type { QueryOptions, WrapPoolOptions } from '../options.ts';
+import { adoptPool, borrowClient } from '../pg-client.ts';
+import { isSubmittable, toConfig } from './client.ts';
+import { effectOf } from './effect.ts';
+import { begin } from './transaction.ts';
+
+/** A pg Pool with retries. `F` is the result of its `fallback`. */
+export interface PostgresDatabase<F = never> extends Database<PoolClient, F> {
+  /** As below, with rows as arrays. */
+  query<Row extends unknown[] = unknown[], G = F>(
+    config: QueryArrayConfig<unknown[]>,
+    values?: readonly unknown[],
+    options?: QueryOptions<G>,
+  ): Promise<QueryArrayResult<Row> | G>;
+  /** Like `pool.query`. It is retried only if it provably did not run, unless it is `idempotent`. */
+  query<Row extends QueryResultRow = QueryResultRow, G = F>(
+    sql: string | QueryConfig<unknown[]>,
+    values?: readonly unknown[],
+    options?: QueryOptions<G>,
+  ): Promise<QueryResult<Row> | G>;
+}
+
+const SQL: Rule = [
+  (sql) => typeof (Object(sql).text ?? sql) === 'string' && !isSubmittable(sql),
+  'a string, or a config with text; run a cursor or a stream in a transaction',
+];
+
+const VALUES: Rule = [
+  (values) => values == null || Array.isArray(values),
+  'an array; options come third',
+];
+
+/**
+ * Adds retries to a pg Pool: transactions that are applied at most once, and single statements.
+ * The pool stays yours to use and to end.
+ *
+ * @example
+ * const db = wrapPool(new pg.Pool());
+ * await db.transaction((client) => client.query(sql, values), { isolation: 'serializable' });
+ */
+export function wrapPool<F = never>(pool: Pool, options?: WrapPoolOptions<F>): PostgresDatabase<F> {
+  adoptPool(pool);
+  const { statement, ...database } = createDatabase<PoolClient, F>(
+    {
+      borrow: (signal, onLost) => borrowClient(pool, signal, onLost),
+      troubleOf: postgresTrouble,
+      sqlStateOf: (error) => Object(error).severity && Object(error).code,
+      effectOf,
+      begin,
+    },
+    options,
+  );
+  async function query(
+    sql: string | QueryConfig,
+    values?: readonly unknown[],
+    overrides?: QueryOptions<unknown>,
+  ): Promise<QueryResult> {
+    check('the statement', sql, SQL);
+    check('values', values, VALUES);
+    const { callback: _, ...config } = toConfig(sql, values);
+    return await statement(config.text, (client) => client.query({ ...config }), overrides);
+  }
+  return { ...database, query };
+}

@@ -1,0 +1,119 @@
+import type { PoolClient, QueryConfig, QueryResult } from 'pg';
+import type { Inquire, OpenTransaction, Submit } from '../dialect.ts';
+import { RolledBackError } from '../errors.ts';
+import type { TransactionMode } from '../options.ts';
+import type { Session } from '../session.ts';
+import { guardPgClient } from './client.ts';
+import { comesBeforeSnapshot } from './effect.ts';
+import { fateOf, identify, PROBE, readRow, type Server } from './fate.ts';
+import { sendWithPreface, takesPreface } from './preface.ts';
+
+const IN_FAILED_TRANSACTION = '25P02';
+
+/** Learnt once for each connection. */
+const servers = new WeakMap<PoolClient, Server | 'mute'>();
+
+export async function begin(
+  session: Session<PoolClient>,
+  { isolation, readOnly }: TransactionMode,
+): Promise<OpenTransaction<PoolClient>> {
+  const sql = `BEGIN${isolation ? ` ISOLATION LEVEL ${isolation}` : ''}`;
+  if (readOnly) return new PostgresTransaction(session, `${sql} READ ONLY`, undefined);
+  const server = servers.get(session.client) ?? (await identify(session));
+  // A standby can be promoted without dropping its connections.
+  if (server !== 'standby') servers.set(session.client, server);
+  return new PostgresTransaction(session, sql, typeof server === 'string' ? undefined : server);
+}
+
+/**
+ * BEGIN, and the probe for the transaction's id, wait for the first statement and travel with it.
+ * The probe takes a snapshot, so it waits longer still for statements that must precede one.
+ */
+class PostgresTransaction implements OpenTransaction<PoolClient> {
+  inquire: Inquire<PoolClient> | undefined;
+  private readonly session: Session<PoolClient>;
+  private readonly server: Server | undefined;
+  /** What has yet to be sent of BEGIN and the probe. */
+  private readonly preface: string[];
+  private hasBegun = false;
+  /** Set if BEGIN may have failed. Without it, a later statement would commit by itself. */
+  private stillborn: RolledBackError | undefined;
+  /** The error that has aborted the transaction, until a savepoint revives it. */
+  private failure: unknown;
+
+  constructor(session: Session<PoolClient>, begin: string, server: Server | undefined) {
+    this.session = session;
+    this.server = server;
+    this.preface = server ? [begin, PROBE] : [begin];
+  }
+
+  guard(submit: Submit): PoolClient {
+    return guardPgClient(this.session.client, (config, send) =>
+      submit(config.text ?? '', () => this.run(config, send)),
+    );
+  }
+
+  prepareToCommit(): Promise<void> | undefined {
+    if (this.stillborn) throw this.stillborn;
+    return this.preface.length ? this.run(undefined, () => undefined).then() : undefined;
+  }
+
+  async commit(): Promise<void> {
+    const { command } = await this.session.exchange((client) => client.query('COMMIT'));
+    if (command !== 'COMMIT') throw new RolledBackError(this.failure);
+  }
+
+  async rollBack(): Promise<void> {
+    if (this.hasBegun) await this.session.exchange((client) => client.query('ROLLBACK'));
+  }
+
+  private async run<T>(
+    config: QueryConfig | undefined,
+    send: (client: PoolClient) => T | Promise<T>,
+  ): Promise<T | QueryResult> {
+    if (this.stillborn) throw this.stillborn;
+    try {
+      const carried = this.preface.length ? await this.sendPreface(config) : undefined;
+      const result = carried ?? (await this.session.exchange(send));
+      this.failure = undefined;
+      return result;
+    } catch (error) {
+      const failure = error as Error & { code?: string };
+      // With its cause, the consequence of a swallowed conflict is retried as the conflict would be.
+      if (failure?.code === IN_FAILED_TRANSACTION) failure.cause ??= this.failure;
+      else this.failure = error;
+      throw error;
+    }
+  }
+
+  /** Sends what is due of the preface. Gives the result of `config` if that went along. */
+  private async sendPreface(config: QueryConfig | undefined): Promise<QueryResult | undefined> {
+    const { session, preface } = this;
+    const holdsProbe = !!this.server && comesBeforeSnapshot(config?.text ?? '');
+    const due = preface.splice(0, preface.length - Number(holdsProbe));
+    if (!due.length) return undefined;
+    const { hasBegun } = this;
+    this.hasBegun = true;
+    try {
+      if (config && takesPreface(session.client, config)) {
+        return await session.exchange((client) =>
+          sendWithPreface(client, due, (row) => this.noteProbe(row), config),
+        );
+      }
+      const row = await readRow(session, due.join('; '));
+      if (row) this.noteProbe(row);
+      return undefined;
+    } catch (error) {
+      if (!hasBegun) this.stillborn = new RolledBackError(error);
+      // A savepoint may yet revive the transaction.
+      else if (!this.inquire) preface.push(PROBE);
+      throw error;
+    }
+  }
+
+  private noteProbe([id = '', startedAt]: string[]): void {
+    const server = this.server as Server;
+    if (startedAt === server.startedAt) this.inquire = (session) => fateOf(id, server, session);
+    else servers.delete(this.session.client);
+  }
+}

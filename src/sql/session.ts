@@ -1,0 +1,127 @@
+import { onAbort } from '../retry/abort.ts';
+import type { Attempt } from '../retry/attempt.ts';
+import { findInCauses, isObject } from '../retry/errors.ts';
+import type { SqlCall } from './call.ts';
+import { RolledBackError } from './errors.ts';
+import type { Loan } from './loan.ts';
+
+/**
+ * Errors that cost an attempt its connection. They are known by where they came from, because an
+ * ECONNRESET from some other service that the callback calls looks just the same.
+ */
+const connectionFailures = new WeakSet<object>();
+
+export function isConnectionFailure(error: unknown): boolean {
+  return !!findInCauses(error, (link) => connectionFailures.has(link));
+}
+
+/** Classes of SQLSTATE that a server or a proxy can also send after the work was committed. */
+const INCONCLUSIVE = /^(08|57P|58|70|HY|XA|XX)/;
+
+/** One attempt's hold on a connection. Nothing here is left waiting once the attempt is aborted. */
+export class Session<Client> {
+  readonly call: SqlCall<Client>;
+  readonly attempt: Attempt;
+  /** The attempt's signal, if anything can abort it. */
+  readonly signal: AbortSignal | undefined;
+  /** How long an abort leaves the connection open, for an answer that is worth waiting for. */
+  grace = 0;
+  private loan: Loan<Client> | undefined;
+  /** Why the connection is gone. */
+  private end: { reason: unknown } | undefined;
+  private rejectPending: ((reason: unknown) => void) | undefined;
+  private stopWatching: (() => void) | undefined;
+
+  constructor(call: SqlCall<Client>, attempt: Attempt) {
+    const { signal, attemptTimeout, totalTimeout } = call.policy;
+    this.call = call;
+    this.attempt = attempt;
+    this.signal = signal || attemptTimeout || totalTimeout ? attempt.signal : undefined;
+    // Only the attempt can tell whether a timeout left its work applied.
+    attempt.mustSettle = true;
+  }
+
+  get client(): Client {
+    return (this.loan as Loan<Client>).client;
+  }
+
+  async open(): Promise<void> {
+    const { signal, call } = this;
+    this.stopWatching = signal && onAbort(signal, () => this.abort(signal.reason));
+    try {
+      this.loan = await call.dialect.borrow(signal, (error) => this.lose(error));
+    } catch (error) {
+      if (call.dialect.troubleOf(error)) this.lose(error);
+      throw error;
+    }
+    if (this.end) this.loan.destroy();
+    this.throwIfEnded();
+  }
+
+  throwIfEnded(): void {
+    if (this.end) throw this.end.reason;
+  }
+
+  /** Talks to the server. One exchange may be under way at a time. */
+  async exchange<T>(send: (client: Client) => T | PromiseLike<T>): Promise<T> {
+    this.throwIfEnded();
+    try {
+      return await new Promise<T>((resolve, reject) => {
+        this.rejectPending = reject;
+        Promise.resolve(send(this.client)).then(resolve, reject);
+      });
+    } catch (error) {
+      if (this.spoilsConnection(error)) this.lose(error);
+      throw error;
+    }
+  }
+
+  /** Whether `error` is the server's word that it did not apply what it was sent. */
+  isRefusal(error: unknown): boolean {
+    const { dialect } = this.call;
+    // A caller can abort with any reason, even another statement's error.
+    if (this.signal?.aborted && error === this.signal.reason) return false;
+    if (error instanceof RolledBackError) return true;
+    const trouble = dialect.troubleOf(error);
+    if (trouble) return trouble !== 'lost';
+    const state = dialect.sqlStateOf(error);
+    return typeof state === 'string' && !INCONCLUSIVE.test(state) && !isFatal(error);
+  }
+
+  /** Destroys the connection, over an error that a new one may cure. */
+  lose(error: unknown): void {
+    if (isObject(error)) connectionFailures.add(error);
+    this.destroy(error);
+  }
+
+  /** Destroys the connection. The pending exchange and all later ones reject with `reason`. */
+  destroy(reason: unknown): void {
+    this.end ??= { reason };
+    this.loan?.destroy();
+    this.rejectPending?.(reason);
+  }
+
+  close(): void {
+    this.stopWatching?.();
+    this.loan?.giveBack();
+  }
+
+  private abort(reason: unknown): void {
+    this.stopWatching?.();
+    if (!this.grace) this.lose(reason);
+    else this.stopWatching = this.call.policy.clock.schedule(() => this.lose(reason), this.grace);
+  }
+
+  private spoilsConnection(error: unknown): boolean {
+    const trouble = this.call.dialect.troubleOf(error);
+    // In a read-only transaction a refused write is the caller's mistake, not a failover.
+    if (trouble === 'read-only') return !this.call.policy.readOnly;
+    return trouble ? trouble !== 'conflict' : isFatal(error);
+  }
+}
+
+/** Whether the server is hanging up, in mysql2's words or in pg's. */
+function isFatal(error: unknown): boolean {
+  const { fatal, severity } = Object(error);
+  return fatal === true || severity === 'FATAL' || severity === 'PANIC';
+}

@@ -1,0 +1,75 @@
+import { onAbort } from '../retry/abort.ts';
+import type { AttemptContext } from '../retry/options.ts';
+import { cleansUp } from './cleanup.ts';
+import type { OpenTransaction } from './dialect.ts';
+import { CommitUnknownError } from './errors.ts';
+import { GRACE, wasCommitted } from './inquiry.ts';
+import type { Session } from './session.ts';
+import { StatementQueue } from './statement-queue.ts';
+
+/** The work of a transaction. It may run several times, and at most one run is committed. */
+export type TransactionCallback<Client, T> = (
+  client: Client,
+  context: AttemptContext,
+) => T | PromiseLike<T>;
+
+/** One attempt at a transaction, on any database. */
+export async function transact<Client, T>(
+  session: Session<Client>,
+  callback: TransactionCallback<Client, T>,
+): Promise<T> {
+  const { call } = session;
+  const transaction = await call.dialect.begin(session, call.policy);
+  const statements = new StatementQueue(call.dialect);
+  try {
+    const client = transaction.guard((sql, send) => statements.submit(sql, send));
+    const value = await untilAborted(callback(client, session.attempt), session.signal);
+    await statements.finish();
+    await transaction.prepareToCommit();
+    await commit(session, transaction);
+    return value;
+  } catch (error) {
+    const rollingBack = statements.abandon(error).then(() => transaction.rollBack());
+    if (!(await cleansUp(rollingBack, call.policy.clock))) session.destroy(error);
+    if (!call.mayHaveApplied) throw error;
+    session.destroy(error);
+    throw new CommitUnknownError(error);
+  }
+}
+
+/** Returns if the transaction is committed. Leaves `mayHaveApplied` set unless it surely is not. */
+async function commit<Client>(
+  session: Session<Client>,
+  transaction: OpenTransaction<Client>,
+): Promise<void> {
+  const { call } = session;
+  session.throwIfEnded();
+  if (call.policy.readOnly) return transaction.commit();
+  call.mayHaveApplied = true;
+  session.grace = GRACE;
+  try {
+    await transaction.commit();
+  } catch (error) {
+    if (session.isRefusal(error)) {
+      call.mayHaveApplied = false;
+      throw error;
+    }
+    session.destroy(error);
+    const committed = transaction.inquire && (await wasCommitted(call, transaction.inquire));
+    call.mayHaveApplied = committed !== false;
+    if (!committed) throw error;
+  }
+}
+
+/** A callback that outlives its attempt has lost its connection, so it can be left to run. */
+function untilAborted<T>(
+  work: T | PromiseLike<T>,
+  signal: AbortSignal | undefined,
+): T | PromiseLike<T> {
+  if (!signal) return work;
+  return new Promise((resolve, reject) => {
+    Promise.resolve(work).then(resolve, reject);
+    if (signal.aborted) reject(signal.reason);
+    else onAbort(signal, () => reject(signal.reason));
+  });
+}
