@@ -17,4 +17,22 @@ export default defineConfig([
     }),
     logLevel: 'warn',
   },
+  {
+    // The command. It is CommonJS because that starts sooner.
+    entry: { dasi: 'src/cli/main.ts' },
+    outDir: 'dist/cli',
+    format: 'cjs',
+    platform: 'node',
+    target: 'node20.19',
+    deps: { onlyBundle: ['commander'] },
+    copy: [
+      { from: 'node_modules/commander/LICENSE', to: 'dist/cli/licenses', rename: 'commander.txt' },
+    ],
+    checks: { legacyCjs: false },
+    minify: true,
+    dts: false,
+    hash: false,
+    clean: false,
+    logLevel: 'warn',
+  },
 ]);

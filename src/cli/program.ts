@@ -1,0 +1,64 @@
+import { Command, Option } from 'commander';
+import manifest from '../../package.json' with { type: 'json' };
+import { duration, exitCodes, withScheduleFlags } from './flags.ts';
+import { runCommand } from './run/command.ts';
+
+function examples(...lines: string[]): string {
+  return `\nA duration needs its unit: ms, s, m, h or d.\n\nExamples:\n  ${lines.join('\n  ')}`;
+}
+
+/** The command line. Only `run` is loaded up front, since scripts pay for its start-up. */
+export function createProgram(): Command {
+  const program = new Command('dasi')
+    .description('Retry a command, preview a schedule, or compare strategies in a simulation.')
+    .version(manifest.version)
+    .enablePositionalOptions()
+    .exitOverride()
+    .configureOutput({ outputError: (text, write) => write(text.replace(/^error/, 'dasi')) })
+    .showHelpAfterError('(--help lists the flags, with examples)')
+    .addHelpText(
+      'after',
+      examples(
+        'dasi run --max-attempts 5 --base-delay 1s -- curl -f "$URL"',
+        'dasi plan --jitter equal',
+        'dasi simulate overload --html report.html',
+      ),
+    );
+
+  withScheduleFlags(program.command('run'))
+    .description('run a command until it succeeds')
+    .usage('[options] -- <command> [arguments...]')
+    .argument('<command>', 'the program to run; no shell is involved')
+    .argument('[arguments...]', 'passed to it as they are')
+    .passThroughOptions()
+    .option('--retry-on <codes>', 'retry only these exit codes, as in 1,75', exitCodes)
+    .option('--stop-on <codes>', 'never retry these exit codes', exitCodes)
+    .addOption(
+      new Option('--kill-after <duration>', 'time to stop in before KILL is sent')
+        .argParser(duration)
+        .default(5000, '5s'),
+    )
+    .option('--stream', "pass stdout on as it comes, a failed attempt's too")
+    .option('-q, --quiet', 'print no line for a retry or for giving up')
+    .addHelpText(
+      'after',
+      examples(
+        'dasi run --base-delay 1s --attempt-timeout 30s -- curl -f "$URL"',
+        'dasi run --total-timeout 1m --max-delay 2s -- pg_isready',
+        'dasi run --retry-on 255 -- ssh backup "cat > db.sql" < db.sql',
+      ),
+    )
+    .addHelpText('after', '\nIt exits as the last attempt did, or with 124 if that timed out.')
+    .action(runCommand);
+
+  withScheduleFlags(program.command('plan'))
+    .description("show each wait's range, and the total")
+    .option('--json', 'print JSON, with times in milliseconds')
+    .addHelpText(
+      'after',
+      examples('dasi plan --jitter equal', 'dasi plan --backoff 1s,5s,30s --total-timeout 5m'),
+    )
+    .action(async (flags) => (await import('./plan/command.ts')).planCommand(flags));
+
+  return program;
+}

@@ -1,0 +1,77 @@
+import { isatty } from 'node:tty';
+import { attemptLimit } from '../../backoff/schedule.ts';
+import { execute } from '../../retry/loop.ts';
+import type { FailureEvent, GiveUpReason } from '../../retry/options.ts';
+import type { Policy } from '../../retry/policy.ts';
+import { formatDuration } from '../duration.ts';
+import { ExitError, STATUS } from '../exit.ts';
+import { type ScheduleFlags, toPolicy } from '../flags.ts';
+import { log } from '../output.ts';
+import { Failure, type Job, runAttempt } from './attempt.ts';
+import { Input, isStdinReplayed } from './input.ts';
+import { deferInterrupts, dieBy } from './interrupts.ts';
+
+interface RunFlags extends ScheduleFlags {
+  retryOn?: number[];
+  stopOn?: number[];
+  killAfter: number;
+  stream?: boolean;
+  quiet?: boolean;
+}
+
+const GIVING_UP: Partial<Record<GiveUpReason, string>> = {
+  exhausted: 'no attempts are left',
+  timeout: 'no time is left',
+  permanent: 'that is not retried',
+};
+
+/** `dasi run` */
+export async function runCommand(program: string, args: string[], flags: RunFlags): Promise<void> {
+  const { retryOn, stopOn, killAfter, stream, quiet, ...schedule } = flags;
+  const disputed = retryOn?.find((code) => stopOn?.includes(code));
+  if (disputed)
+    throw new ExitError(STATUS.usage, `${disputed} is in both --retry-on and --stop-on`);
+
+  const job: Job = {
+    program,
+    args,
+    killAfter,
+    input: new Input(),
+    pipeStdin: isStdinReplayed(),
+    pipeStdout: !stream && !isatty(1),
+  };
+  const policy: Policy = {
+    ...toPolicy(schedule),
+    ...(quiet ? {} : commentary(attemptLimit(schedule))),
+    classify: (error) => error instanceof Failure && isRetried(error, flags),
+  };
+
+  try {
+    const output = await deferInterrupts((signal) =>
+      execute((attempt) => runAttempt(job, attempt), { ...policy, signal }),
+    );
+    await output?.release();
+  } catch (error) {
+    if (!(error instanceof Failure)) throw error;
+    // A program that reads the keyboard itself is the only one to hear Ctrl-C.
+    if (error.ending === 'SIGINT') dieBy(error.ending);
+    process.exitCode = error.status;
+  }
+}
+
+function isRetried({ status, ending }: Failure, { retryOn, stopOn }: RunFlags): boolean {
+  if (ending === 'timeout') return true;
+  return ending !== 'SIGINT' && (retryOn?.includes(status) ?? true) && !stopOn?.includes(status);
+}
+
+/** The lines on stderr. They leave out the command, whose arguments may hold secrets. */
+function commentary(limit: number): Pick<Policy, 'onRetry' | 'onGiveUp'> {
+  const tell = ({ attempt, error }: FailureEvent, outlook: string | undefined): unknown => {
+    const which = limit === Infinity ? attempt : `${attempt} of ${limit}`;
+    return error instanceof Failure && log(`dasi: attempt ${which} ${error.message}; ${outlook}\n`);
+  };
+  return {
+    onRetry: (event) => tell(event, `retrying in ${formatDuration(event.delay)}`),
+    onGiveUp: (event) => tell(event, GIVING_UP[event.reason]),
+  };
+}

@@ -1,0 +1,48 @@
+import { closeSync, openSync, read, unlinkSync, writeFileSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { promisify } from 'node:util';
+import { ExitError, STATUS } from '../exit.ts';
+
+const CHUNK_SIZE = 256 * 1024;
+
+/** Bytes kept on disk, in a file without a name, so that no way of dying leaves it behind. */
+export class Spool {
+  size = 0;
+  /** Opened by the first write, so that a command without input or output needs no disk. */
+  private fd: number | undefined;
+
+  /** Synchronous, which holds a fast writer to the pace of the disk. */
+  append(bytes: Uint8Array): void {
+    try {
+      this.fd ??= openNameless();
+      writeFileSync(this.fd, bytes);
+      this.size += bytes.length;
+    } catch (error) {
+      const problem = `cannot keep the command's input or output in ${tmpdir()} (set TMPDIR)`;
+      throw new ExitError(STATUS.ownFailure, `${problem}: ${(error as Error).message}`);
+    }
+  }
+
+  /** Its bytes, less the first `from`. Each chunk is overwritten by the next. */
+  async *chunks(from = 0): AsyncGenerator<Uint8Array, void> {
+    const buffer = Buffer.allocUnsafe(CHUNK_SIZE);
+    for (let position = from; this.fd !== undefined && position < this.size; ) {
+      const { bytesRead } = await promisify(read)(this.fd, buffer, 0, CHUNK_SIZE, position);
+      position += bytesRead;
+      yield buffer.subarray(0, bytesRead);
+    }
+  }
+
+  close(): void {
+    if (this.fd !== undefined) closeSync(this.fd);
+    this.fd = undefined;
+  }
+}
+
+function openNameless(): number {
+  const path = join(tmpdir(), `dasi-${process.pid}-${Math.random().toString(36).slice(2)}`);
+  const fd = openSync(path, 'wx+', 0o600);
+  unlinkSync(path);
+  return fd;
+}
