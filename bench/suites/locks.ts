@@ -179,25 +179,25 @@ export default {
     };
   },
   comparisons: [
-    compare('Uncontended Redis locks, one at a time', onRedis, uncontended(1, 10_000), 5),
-    compare('Uncontended Redis locks, 50 at a time', onRedis, uncontended(50, 20_000), 3),
+    compare('Uncontended Redis locks, one at a time', onRedis, uncontended(1, 6000), 5),
+    compare('Uncontended Redis locks, 50 at a time', onRedis, uncontended(50, 15_000), 3),
     compare(
       'Contended Redis lock: 8 clients take it back to back, for 2 ms',
       onRedis,
-      contended({ clients: 8, callers: 8, each: 75, hold: 2, rest: 0 }),
+      contended({ clients: 8, callers: 8, each: 50, hold: 2, rest: 0 }),
       3,
     ),
     compare(
       'Contended Redis lock: 64 callers on 4 clients hold it for 5 ms and rest up to 200 ms',
       onRedis,
-      contended({ clients: 4, callers: 64, each: 5, hold: 5, rest: 200 }),
+      contended({ clients: 4, callers: 64, each: 4, hold: 5, rest: 200 }),
       3,
     ),
-    compare('Uncontended PostgreSQL locks', onPostgres, uncontended(1, 4000), 3),
+    compare('Uncontended PostgreSQL locks', onPostgres, uncontended(1, 3000), 3),
     compare(
       'Contended PostgreSQL lock: 8 clients take it back to back, for 2 ms',
       onPostgres,
-      contended({ clients: 8, callers: 8, each: 75, hold: 2, rest: 0 }),
+      contended({ clients: 8, callers: 8, each: 50, hold: 2, rest: 0 }),
       3,
     ),
   ],

@@ -1,6 +1,6 @@
 import type { Pool, PoolClient } from 'pg';
 import { postgresTrouble } from '../providers/postgres.ts';
-import { refuse } from '../retry/rules.ts';
+import { guardClient } from '../sql/guard.ts';
 import type { Loan } from '../sql/loan.ts';
 import { borrowClient } from '../sql/pg-client.ts';
 import * as sql from './postgres-statements.ts';
@@ -52,13 +52,8 @@ export class AdvisoryClaim implements Claim<{ client: PoolClient }> {
 
   hold(onBreak: (cause: unknown) => void): { client: PoolClient } {
     this.onBreak = onBreak;
-    const ours: Partial<Record<string | symbol, unknown>> = {
-      query: (...args: unknown[]) => this.queryForWork(args),
-      release: () => refuse("a lock's client is released with the lock"),
-    };
-    const get = (client: PoolClient, name: string | symbol): unknown =>
-      Object.hasOwn(ours, name) ? ours[name] : Reflect.get(client, name);
-    return { client: new Proxy(this.client, { get }) };
+    const query = (...args: unknown[]): unknown => this.queryForWork(args);
+    return { client: guardClient(this.client, { query }, []) };
   }
 
   /**

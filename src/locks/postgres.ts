@@ -15,8 +15,8 @@ export type { LockOptions, LocksOptions } from './options.ts';
 /** What the work is given while it holds a PostgreSQL lock. */
 export interface PostgresLockContext extends LockContext {
   /**
-   * The session that holds the lock, so its statements cannot outlive it. Do not release it. A
-   * transaction that the work leaves open is rolled back.
+   * The session that holds the lock, so its statements cannot outlive it. Its `release` does
+   * nothing. A transaction that the work leaves open is rolled back.
    */
   readonly client: PoolClient;
 }

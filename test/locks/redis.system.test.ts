@@ -86,8 +86,8 @@ describe.each(['node-redis', 'ioredis'])('%s', (driver) => {
     expect(keys()).toEqual([FENCE]);
   });
 
-  test('a try that arrives after a later one of the same call changes nothing', async () => {
-    const { locks, client } = await open(driver, server.port, { ttl: LONG, attemptTimeout: 1000 });
+  /** Keeps the next script back, as a cluster's redirection can. The result sends it. */
+  function delayNextScript(client) {
     const method = driver === 'ioredis' ? 'evalsha' : 'evalSha';
     const send = client[method].bind(client);
     let sendLate = () => {};
@@ -97,6 +97,22 @@ describe.each(['node-redis', 'ioredis'])('%s', (driver) => {
         sendLate = () => send(...args).then(resolve);
       });
     };
+    return () => sendLate();
+  }
+
+  test('a try that wins after its call has given up and released is released again', async () => {
+    const { locks, client } = await open(driver, server.port, { ttl: LONG });
+    const before = await tokenOf(locks, 'report');
+    const sendLate = delayNextScript(client);
+    await failure(tokenOf(locks, 'report', { wait: 0, attemptTimeout: 50 }));
+    await sendLate();
+    expect(Number(server.command('GET', FENCE))).toBeGreaterThan(before);
+    await tokenOf(locks, 'report', { wait: 10_000 });
+  });
+
+  test('a try that arrives after a later one of the same call changes nothing', async () => {
+    const { locks, client } = await open(driver, server.port, { ttl: LONG, attemptTimeout: 1000 });
+    const sendLate = delayNextScript(client);
     const { release } = await hold(locks, 'report');
     const owner = server.command('GET', LOCK);
     await sendLate();
