@@ -118,10 +118,10 @@ export class Exchange {
 
   async #follow(redirect: Response, signal: AbortSignal | null): Promise<Response> {
     cancel(redirect.body);
-    const { url, init, keepsBody } = nextHop(this.#outgoing, redirect);
+    const { url, init, keepsBody, labels } = nextHop(this.#outgoing, redirect);
     const body = keepsBody ? await this.#upload.next() : null;
     const send = this.#fetch;
-    return relabel(await send(url, { ...init, body, signal }), { redirected: true });
+    return relabel(await send(url, { ...init, body, signal }), labels);
   }
 
   async #ask(response: Response): Promise<ResponseVerdict> {

@@ -15,11 +15,17 @@ export function isRedirect({ status, headers }: Response): boolean {
   return [301, 302, 303, 307, 308].includes(status) && headers.has('location');
 }
 
-/** The request that the Fetch standard makes after `redirect`, less its body and signal. */
-export function nextHop(
-  outgoing: Outgoing,
-  redirect: Response,
-): { url: string; init: RequestInit; keepsBody: boolean } {
+export interface Hop {
+  url: string;
+  /** All but the body and the signal. */
+  init: RequestInit;
+  keepsBody: boolean;
+  /** What `fetch` would have said about the hop's response. */
+  labels: Partial<Response>;
+}
+
+/** The request that the Fetch standard makes after `redirect`. */
+export function nextHop(outgoing: Outgoing, redirect: Response): Hop {
   const { status } = redirect;
   const from = new URL(redirect.url || (outgoing.url as URL));
   const to = target(redirect.headers.get('location') as string, from);
@@ -28,14 +34,16 @@ export function nextHop(
 
   const headers = outgoing.copyHeaders();
   if (becomesGet) for (const name of BODY_HEADERS) headers.delete(`content-${name}`);
-  if (to.origin !== from.origin) for (const name of CREDENTIALS) headers.delete(name);
+  const isCrossOrigin = to.origin !== from.origin;
+  if (isCrossOrigin) for (const name of CREDENTIALS) headers.delete(name);
   const init = {
     ...(outgoing.request && settingsOf(outgoing.request)),
     ...outgoing.init,
     method: becomesGet ? 'GET' : outgoing.method,
     headers,
   };
-  return { url: to.href, init, keepsBody: !becomesGet };
+  const labels = { redirected: true, ...(isCrossOrigin && { type: 'cors' as const }) };
+  return { url: to.href, init, keepsBody: !becomesGet, labels };
 }
 
 function target(location: string, base: URL): URL {
