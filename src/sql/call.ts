@@ -24,9 +24,6 @@ export const SQL_POLICY: SqlPolicy = /* @__PURE__ */ (() => ({
   contention: undefined,
 }))();
 
-/** The other transaction is over in milliseconds, where an outage takes seconds. */
-const CONFLICT_BASE_DELAY = 20;
-
 /** One call to the database: what its attempts have in common. */
 export class SqlCall<Client> {
   readonly dialect: Dialect<Client>;
@@ -75,7 +72,11 @@ export class SqlCall<Client> {
   }
 }
 
+/**
+ * Starts short, as the other transaction is over in milliseconds, and grows steeply, as a call that
+ * keeps losing has met a crowd.
+ */
 function conflictSchedule(policy: Schedule): Schedule {
   const isUsersOwn = (policy.baseDelay ?? policy.backoff) !== undefined;
-  return isUsersOwn ? policy : { ...policy, baseDelay: CONFLICT_BASE_DELAY };
+  return isUsersOwn ? policy : { ...policy, baseDelay: 25, factor: policy.factor ?? 3 };
 }

@@ -8,7 +8,7 @@ const OPENING_BALANCE = 1_000_000;
 export const WORKERS = 32;
 
 /** At its default of a second, PostgreSQL would spend most of the run looking for deadlocks. */
-export const QUICK_DEADLOCKS = { options: '-c deadlock_timeout=20' };
+export const QUICK_DEADLOCKS = { options: '-c deadlock_timeout=5' };
 
 export async function openBank(pool) {
   const accounts = Array.from({ length: ACCOUNTS }, (_, id) => `(${id}, ${OPENING_BALANCE})`);

@@ -7,7 +7,7 @@ import { audit, openBank, QUICK_DEADLOCKS, startTransfers, WORKERS } from './ban
 import { deferred, note, POSTGRES } from './engines.ts';
 import { commitIdsPast, transactionId } from './transaction-ids.ts';
 
-const FAILOVER = { totalTimeout: 150_000 };
+const FAILOVER = { totalTimeout: 180_000 };
 const cluster = {};
 
 beforeEach(async () => {
@@ -153,7 +153,7 @@ test.each(['synchronous', 'lagging'])(
         async () => (await cluster.primary.rows(isSynchronous)).length,
       );
     }
-    const run = startTransfers(cluster.db, 1500);
+    const run = startTransfers(cluster.db, 1000);
     await waitFor('progress', () => run.started >= 300, 200_000);
     if (kind === 'lagging') await stopReplication();
     await muteCommits(WORKERS / 2);
@@ -172,7 +172,7 @@ test.each(['synchronous', 'lagging'])(
 
     const outcome = await audit(cluster.replica.rows, run.reports, mayBeLost);
     console.log(`${kind} replica`, outcome);
-    expect(beforeFailover).toBeLessThan(1500);
+    expect(beforeFailover).toBeLessThan(1000);
     expect(outcome.gaveUp).toBe(0);
     expect(outcome.unknown).toBeLessThanOrEqual(WORKERS);
   },

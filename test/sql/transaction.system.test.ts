@@ -186,7 +186,7 @@ describe.each(ENGINES)('$name', (engine) => {
       const db = engine.wrapPool(lab.pool(), { onRetry, breaker, jitter: 'none' });
       const { errors } = await deadlock(db, (client, sql) => client.query(sql));
       expect(errors).toEqual([]);
-      expect(onRetry.mock.calls[0][0].delay).toBe(20);
+      expect(onRetry.mock.calls[0][0].delay).toBe(25);
     });
 
     test("follows the caller's own baseDelay", async () => {
@@ -270,7 +270,31 @@ describe.each(ENGINES)('$name', (engine) => {
       await pool.end();
     });
 
-    test('a database that does not exist is not', async () => {
+    test('a two-minute failover outlasts the defaults, but not the documented setting', async () => {
+      const nowhere = await freePort();
+      function duringOutage(options) {
+        let now = 0;
+        lab.proxy.target = nowhere;
+        // Jumps over each wait between attempts, and lets no longer limit fire.
+        const clock = {
+          now: () => now,
+          schedule(callback, delay) {
+            if (delay > 10_000) return () => {};
+            const timer = setTimeout(() => {
+              now += delay;
+              if (now >= 120_000) lab.proxy.target = lab.server.port;
+              callback();
+            });
+            return () => clearTimeout(timer);
+          },
+        };
+        return engine.wrapPool(lab.pool(), { ...options, clock }).transaction(write());
+      }
+      await failureOf(duringOutage({}));
+      expect(await duringOutage({ totalTimeout: 180_000 })).toBe('done');
+    });
+
+    test('a database that does not exist is not waited for', async () => {
       const db = lab.db({}, lab.pool(1, { database: 'missing' }));
       const error = await failureOf(db.transaction(write()));
       expect(retryInfo(error)).toMatchObject({ reason: 'permanent', attempts: 1 });

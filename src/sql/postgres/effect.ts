@@ -2,9 +2,9 @@ import type { Effect } from '../dialect.ts';
 import { isPlainDml, past, pastEscaped, type Syntax, splitStatements } from '../scan.ts';
 
 const SYNTAX: Syntax = {
-  opener: /--|\/\*|['"]|(?<![\w$\u0080-\uffff])(e'|\$(?!\d)[\w\u0080-\uffff]*\$)/gi,
+  opener: /--[^\n\r]*|\/\*|['"]|(?<![\w$\u0080-\uffff])(e'|\$(?!\d)[\w\u0080-\uffff]*\$)/gi,
   endOf(opener, sql, from) {
-    if (opener === '--') return past('\n', sql, from);
+    if (opener.startsWith('--')) return from;
     if (opener === '/*') return pastNestedComment(sql, from);
     return /^e/i.test(opener) ? pastEscaped("'", sql, from) : past(opener, sql, from);
   },
@@ -28,7 +28,7 @@ const CONTROL =
 const PIECEMEAL = /^(call|do|vacuum|cluster|reindex)\b|\bconcurrently\b/i;
 
 /** Opens a function's body, whose END is not a COMMIT. */
-const FUNCTION_BODY = /\bbegin\s+atomic\b/i;
+const FUNCTION_BODY = /^create\b.*\bbegin\s+atomic\b(?!\s+end$)/is;
 
 const TAKES_NO_SNAPSHOT = /^(lock|set|reset|show|savepoint|release|rollback)\b/i;
 
@@ -39,7 +39,7 @@ export function effectOf(sql: string): Effect {
   for (const statement of statements) {
     if (isInBody) isInBody = !/^end\b/i.test(statement);
     else if (CONTROL.test(statement)) return 'control';
-    else isInBody = FUNCTION_BODY.test(statement) && !/\batomic\s+end$/i.test(statement);
+    else isInBody = FUNCTION_BODY.test(statement);
   }
   return statements.some((statement) => PIECEMEAL.test(statement)) ? 'piecemeal' : 'atomic';
 }

@@ -1,0 +1,61 @@
+import { TimeoutError } from 'dasi';
+import { CommitUnknownError } from 'dasi/postgres';
+import { mysql, postgres } from 'dasi/providers';
+import { describe, expect, test } from 'vitest';
+
+const RETRIED = [true, true];
+const AMBIGUOUS = ['unsafe', true];
+const PERMANENT = [false, false];
+const CONFLICT = { code: '40001', errno: 1213 };
+
+const SHARED = [
+  [{ code: 'ECONNREFUSED' }, RETRIED],
+  [{ code: 'ENOENT', syscall: 'connect' }, RETRIED],
+  [{ code: 'ETIMEDOUT', syscall: 'connect' }, RETRIED],
+  [{ code: 'ETIMEDOUT', syscall: 'read' }, AMBIGUOUS],
+  [{ code: 'ECONNRESET' }, AMBIGUOUS],
+  [new TimeoutError('out of time', { cause: CONFLICT }), AMBIGUOUS],
+  [new CommitUnknownError(CONFLICT), AMBIGUOUS],
+  [{ code: 'ENOENT', syscall: 'open' }, PERMANENT],
+  [new Error('no funds'), PERMANENT],
+  [null, PERMANENT],
+];
+
+const POSTGRES = [
+  ...['40001', '40P01', '55P03', '25006', '53300', '57P03'].map((code) => [{ code }, RETRIED]),
+  ...['57P01', '57P02', '08006', '08007', '40003'].map((code) => [{ code }, AMBIGUOUS]),
+  ...['23505', '28P01', '42601', '57014', '25P02'].map((code) => [{ code }, PERMANENT]),
+  [{ message: 'timeout exceeded when trying to connect' }, RETRIED],
+  [
+    new Error('Connection terminated due to connection timeout', {
+      cause: new Error('Connection terminated unexpectedly'),
+    }),
+    RETRIED,
+  ],
+  [{ message: 'Connection terminated unexpectedly' }, AMBIGUOUS],
+  [{ message: 'Query read timeout' }, AMBIGUOUS],
+  [{ message: 'Client has encountered a connection error and is not queryable' }, AMBIGUOUS],
+];
+
+const MYSQL = [
+  ...[1213, 1205, 1020, 1040, 1203, 1792, 1836].map((errno) => [{ errno }, RETRIED]),
+  ...[1053, 1927, 2013, 4031].map((errno) => [{ errno }, AMBIGUOUS]),
+  ...[1062, 1045, 1064].map((errno) => [{ errno }, PERMANENT]),
+  [{ errno: 1290, message: 'running with the --super-read-only option' }, RETRIED],
+  [{ errno: 1290, message: 'running with the --secure-file-priv option' }, PERMANENT],
+  [{ code: 'PROTOCOL_CONNECTION_LOST' }, AMBIGUOUS],
+  [{ code: 'PROTOCOL_SEQUENCE_TIMEOUT' }, AMBIGUOUS],
+  [{ message: "Can't add new command when connection is in closed state" }, AMBIGUOUS],
+];
+
+describe.each([
+  ['postgres', postgres, POSTGRES],
+  ['mysql', mysql, MYSQL],
+])('%s', (_, classifier, own) => {
+  test.each([...SHARED, ...own])('reads %j as %j, bare or wrapped', (error, verdicts) => {
+    const wrapped = new Error('repository', { cause: new Error('ORM', { cause: error }) });
+    for (const thrown of [error, wrapped]) {
+      expect([classifier(thrown), classifier.idempotent(thrown)]).toEqual(verdicts);
+    }
+  });
+});
