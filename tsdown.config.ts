@@ -1,5 +1,19 @@
 import { defineConfig } from 'tsdown';
 
+/** A library that is bundled into the command ships its licence with it. */
+function licenseOf(name: string) {
+  return { from: `node_modules/${name}/LICENSE`, to: 'dist/cli/licenses', rename: `${name}.txt` };
+}
+
+const COMMAND = {
+  outDir: 'dist/cli',
+  minify: true,
+  dts: false,
+  hash: false,
+  clean: false,
+  logLevel: 'warn',
+} as const;
+
 export default defineConfig([
   {
     // Each file directly under src/ is one entry of the package.
@@ -18,21 +32,25 @@ export default defineConfig([
     logLevel: 'warn',
   },
   {
-    // The command. It is CommonJS because that starts sooner.
+    ...COMMAND,
     entry: { dasi: 'src/cli/main.ts' },
-    outDir: 'dist/cli',
+    // CommonJS starts sooner.
     format: 'cjs',
+    checks: { legacyCjs: false },
     platform: 'node',
     target: 'node20.19',
     deps: { onlyBundle: ['commander'] },
-    copy: [
-      { from: 'node_modules/commander/LICENSE', to: 'dist/cli/licenses', rename: 'commander.txt' },
-    ],
-    checks: { legacyCjs: false },
-    minify: true,
-    dts: false,
-    hash: false,
-    clean: false,
-    logLevel: 'warn',
+    copy: [licenseOf('commander')],
+  },
+  {
+    // What the command puts into its HTML report.
+    ...COMMAND,
+    entry: 'src/cli/report/page.ts',
+    format: 'iife',
+    outputOptions: { entryFileNames: 'page.js' },
+    platform: 'browser',
+    target: 'es2022',
+    deps: { onlyBundle: ['uplot'] },
+    copy: [licenseOf('uplot'), 'node_modules/uplot/dist/uPlot.min.css', 'src/cli/report/page.css'],
   },
 ]);

@@ -23,3 +23,8 @@ export class ExitError extends Error {
 export function statusOf(signal: NodeJS.Signals): number {
   return 128 + constants.signals[signal];
 }
+
+/** An error's message, less the library's prefix: the command adds its own. */
+export function problemOf(error: unknown): string {
+  return (error as Error).message.replace(/^dasi: /, '');
+}

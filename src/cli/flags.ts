@@ -2,8 +2,9 @@ import { type Command, InvalidArgumentError, Option } from 'commander';
 import type { Schedule } from '../backoff/schedule.ts';
 import { DEFAULT_POLICY, type Policy, RETRY_RULES, resolvePolicy } from '../retry/policy.ts';
 import type { Rule } from '../retry/rules.ts';
+import { TRAFFIC_RULES } from '../traffic/options.ts';
 import { parseDuration } from './duration.ts';
-import { ExitError, STATUS } from './exit.ts';
+import { ExitError, problemOf, STATUS } from './exit.ts';
 
 /** The library's options that every subcommand takes as flags. */
 export interface ScheduleFlags extends Schedule {
@@ -79,15 +80,14 @@ export function withScheduleFlags(command: Command): Command {
   return command.optionsGroup('Options:');
 }
 
-/** Refuses flags that contradict each other, in the library's words but by the flags' names. */
-export function toPolicy(flags: ScheduleFlags): Policy {
+/** Lays flags over `base`. A contradiction is refused in the library's words, by the flags' names. */
+export function toPolicy(flags: ScheduleFlags, base?: ScheduleFlags): Policy {
   try {
-    return resolvePolicy(DEFAULT_POLICY, flags);
+    return resolvePolicy(resolvePolicy(DEFAULT_POLICY, base, TRAFFIC_RULES), flags, TRAFFIC_RULES);
   } catch (error) {
-    const problem = (error as Error).message
-      .replace('dasi: ', '')
-      .replace(/\w+/g, (word) => (Object.hasOwn(RETRY_RULES, word) ? flagOf(word) : word));
-    throw new ExitError(STATUS.usage, problem);
+    const named = (word: string): string =>
+      Object.hasOwn(RETRY_RULES, word) ? flagOf(word) : word;
+    throw new ExitError(STATUS.usage, problemOf(error).replace(/\w+/g, named));
   }
 }
 

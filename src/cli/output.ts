@@ -18,8 +18,12 @@ export async function log(data: string | Uint8Array): Promise<void> {
   if (!process.stderr.errored) await write(process.stderr, data).catch(() => {});
 }
 
+export function print(text: string): Promise<void> {
+  return write(process.stdout, `${text}\n`);
+}
+
 export function printJson(value: unknown): Promise<void> {
-  return write(process.stdout, `${JSON.stringify(value, null, 2)}\n`);
+  return print(JSON.stringify(value, null, 2));
 }
 
 /** Text from a file or an argument, with nothing left in it that a terminal would obey. */
@@ -27,11 +31,11 @@ export function printable(text: string): string {
   return text.replace(/\p{Cc}/gu, ' ');
 }
 
-/** Lines up cells in columns: to the right, except in the column `leftAligned`. */
-export function formatTable(rows: string[][], leftAligned: number): string {
+/** Lines up cells in columns: to the right, except in those that are `leftAligned`. */
+export function formatTable(rows: string[][], leftAligned: number[]): string {
   const width = (column: number): number =>
     Math.max(...rows.map((row) => row[column]?.length ?? 0));
   const pad = (cell: string, column: number): string =>
-    column === leftAligned ? cell.padEnd(width(column)) : cell.padStart(width(column));
+    leftAligned.includes(column) ? cell.padEnd(width(column)) : cell.padStart(width(column));
   return rows.map((row) => row.map(pad).join('  ').trimEnd()).join('\n');
 }

@@ -1,7 +1,10 @@
 import { Command, Option } from 'commander';
 import manifest from '../../package.json' with { type: 'json' };
-import { duration, exitCodes, withScheduleFlags } from './flags.ts';
+import { COUNT, type Rule } from '../retry/rules.ts';
+import { checked, duration, exitCodes, withScheduleFlags } from './flags.ts';
 import { runCommand } from './run/command.ts';
+
+const SEED: Rule = [Number.isSafeInteger, 'a whole number'];
 
 function examples(...lines: string[]): string {
   return `\nA duration needs its unit: ms, s, m, h or d.\n\nExamples:\n  ${lines.join('\n  ')}`;
@@ -59,6 +62,29 @@ export function createProgram(): Command {
       examples('dasi plan --jitter equal', 'dasi plan --backoff 1s,5s,30s --total-timeout 5m'),
     )
     .action(async (flags) => (await import('./plan/command.ts')).planCommand(flags));
+
+  withScheduleFlags(program.command('simulate'))
+    .description('compare retry strategies against a failing dependency')
+    .argument('[scenario]', 'a name or a JSON file; with neither, the names are listed')
+    .option('--no-pacing', 'send each retry as soon as its wait is over')
+    .option('--breaker', 'fail fast while most attempts fail')
+    .option('--concurrency <count>', 'most calls at once in each process', checked(COUNT))
+    .option('--seed <number>', 'the same seed gives the same result', checked(SEED), 1)
+    .option('--json', 'print JSON, with times in milliseconds')
+    .option('--html <file>', 'also write a page with charts')
+    .addHelpText(
+      'after',
+      examples(
+        'dasi simulate overload --html report.html',
+        'dasi simulate blip --max-attempts 4 --breaker',
+        'dasi simulate checkout.json --seed 7 --json',
+      ),
+    )
+    .action(async (name, { pacing, ...flags }) => {
+      const { simulateCommand } = await import('./simulate/command.ts');
+      // Commander's default of true must not override a scenario's own pacing.
+      await simulateCommand(name, pacing ? flags : { ...flags, pacing });
+    });
 
   return program;
 }

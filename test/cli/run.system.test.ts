@@ -5,7 +5,7 @@ import { describe, expect, test } from 'vitest';
 import { listFromPs } from '../../src/cli/run/processes.ts';
 import { requireProgram } from '../support/install.ts';
 import { waitFor } from '../support/process.ts';
-import { workspace } from './dasi.ts';
+import { workspace } from './workspace.ts';
 
 const ps = requireProgram('ps', 'procps');
 const run = (flags: string, script: string) => [

@@ -2,7 +2,7 @@ import { writeFileSync } from 'node:fs';
 import { expect, test } from 'vitest';
 import { requireProgram } from '../support/install.ts';
 import { waitFor } from '../support/process.ts';
-import { workspace } from './dasi.ts';
+import { workspace } from './workspace.ts';
 
 const script = requireProgram('script', 'bsdutils');
 

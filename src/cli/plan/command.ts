@@ -1,6 +1,6 @@
 import { formatDuration } from '../duration.ts';
 import { type ScheduleFlags, toPolicy } from '../flags.ts';
-import { formatTable, printJson, write } from '../output.ts';
+import { formatTable, print, printJson } from '../output.ts';
 import { makePlan, type Plan, type Wait } from './plan.ts';
 
 const BAR_WIDTH = 40;
@@ -9,7 +9,7 @@ const BAR_WIDTH = 40;
 export function planCommand(flags: ScheduleFlags & { json?: boolean }): Promise<void> {
   const { json, ...schedule } = flags;
   const plan = makePlan(toPolicy(schedule));
-  return json ? printJson(plan) : write(process.stdout, `${describe(plan)}\n`);
+  return json ? printJson(plan) : print(describe(plan));
 }
 
 function describe(plan: Plan): string {
@@ -17,7 +17,7 @@ function describe(plan: Plan): string {
   if (waits.length === 0) return 'One attempt, and no retry.';
   const mean = `${meanIsEstimate ? 'about ' : ''}${formatDuration(total.mean)}`;
   const lines = [
-    formatTable([['Retry', 'Least', 'Most'], ...rows(plan)], 3),
+    formatTable([['Retry', 'Least', 'Most'], ...rows(plan)], [3]),
     '',
     total.most === Infinity
       ? 'Total wait: no limit'

@@ -1,11 +1,10 @@
 import { type SpawnOptions, spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { existsSync, readFileSync, rmSync } from 'node:fs';
-import { join, resolve } from 'node:path';
+import { join } from 'node:path';
 import { onTestFinished } from 'vitest';
 import { tempFolder, waitFor } from '../support/process.ts';
-
-export const BIN = resolve(JSON.parse(readFileSync('package.json', 'utf8')).bin.dasi);
+import { BIN } from './bin.ts';
 
 /** A folder for one test, in which its processes run. */
 export function workspace() {

@@ -1,0 +1,60 @@
+import { writeFile } from 'node:fs/promises';
+import { resolve } from 'node:path';
+import { scenarios } from '../../simulate.ts';
+import { ExitError, problemOf, STATUS } from '../exit.ts';
+import { formatTable, print, printable, printJson } from '../output.ts';
+import { renderReport } from '../report/render.ts';
+import { type Comparison, compare, type Options } from './compare.ts';
+import { loadScenario } from './load.ts';
+import { Progress } from './progress.ts';
+import { COLUMNS, summarise, tabulate } from './table.ts';
+
+interface SimulateFlags extends Options {
+  seed: number;
+  json?: boolean;
+  html?: string;
+}
+
+/** `dasi simulate` */
+export async function simulateCommand(
+  name: string | undefined,
+  flags: SimulateFlags,
+): Promise<void> {
+  const { seed, json, html, ...options } = flags;
+  if (name === undefined) {
+    if (html !== undefined)
+      throw new ExitError(STATUS.usage, '--html needs a scenario to report on');
+    return json ? printJson(scenarios) : print(listScenarios());
+  }
+  if (html !== undefined && resolve(html) === resolve(name)) {
+    throw new ExitError(STATUS.usage, `--html would overwrite ${name}`);
+  }
+
+  const scenario = await loadScenario(name);
+  // Nobody reads the stacks of simulated failures, and they take a third of the time.
+  Error.stackTraceLimit = 0;
+  const progress = new Progress();
+  const results = await compare(scenario, options, seed, progress.show.bind(progress)).finally(() =>
+    progress.clear(),
+  );
+  const comparison = { name, scenario, seed, results };
+  await (json ? printJson(comparison) : print(describe(comparison)));
+  if (html === undefined) return;
+  await writeFile(html, renderReport(comparison)).catch((error) => {
+    throw new ExitError(STATUS.usage, `--html: ${problemOf(error)}`);
+  });
+}
+
+function listScenarios(): string {
+  const rows = Object.entries(scenarios).map(([name, { description }]) => [name, description]);
+  return `${formatTable(rows, [0, 1])}\n\nRun one with: dasi simulate overload --html report.html`;
+}
+
+function describe(comparison: Comparison): string {
+  const legend = COLUMNS.map(({ heading, meaning }) => [heading, meaning]);
+  return [
+    printable(`${comparison.name}: ${summarise(comparison)}`),
+    formatTable(tabulate(comparison.results), [0]),
+    formatTable(legend, [0, 1]),
+  ].join('\n\n');
+}
