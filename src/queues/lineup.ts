@@ -3,6 +3,9 @@ import type { Clock } from '../retry/clock.ts';
 /** Long enough for a batch to arrive, and for an acknowledgement to leave the process. */
 const GAP = 20;
 
+/** After this the next one starts anyway, so that a handler that hangs holds up no other. */
+const LONGEST_TURN = 10_000;
+
 /**
  * Keeps a message that crashes the process from taking its neighbours with it to the dead-letter
  * queue. The broker counts a crash against every message in hand, so on their last two attempts
@@ -11,7 +14,7 @@ const GAP = 20;
  */
 export class Lineup {
   private readonly clock: Clock;
-  private gathering: (() => Promise<unknown>)[] | undefined;
+  private gathering: (() => Promise<void>)[] | undefined;
 
   constructor(clock: Clock) {
     this.clock = clock;
@@ -24,11 +27,14 @@ export class Lineup {
     });
   }
 
-  private gather(): (() => Promise<unknown>)[] {
-    const group: (() => Promise<unknown>)[] = [];
+  private gather(): (() => Promise<void>)[] {
+    const group: (() => Promise<void>)[] = [];
     const next = async (): Promise<void> => {
       if (this.gathering === group) this.gathering = undefined;
-      await group.shift()?.();
+      await new Promise<void>((done) => {
+        const cancel = this.clock.schedule(done, LONGEST_TURN);
+        group.shift()?.().finally(cancel).then(done);
+      });
       if (group.length) this.clock.schedule(next, GAP);
     };
     this.clock.schedule(next, GAP);

@@ -86,13 +86,13 @@ export function isKafkaJS(kafka: KafkaClient): boolean {
 export function createMember(
   kafka: KafkaClient,
   groupId: string,
-  overrides: object | undefined,
+  overrides: { retry?: object } | undefined,
   onCrash: (error: unknown) => void,
 ): GroupMember {
   const shared = { maxWaitTimeInMs: FETCH_WAIT, ...overrides, groupId };
   const fromBeginning = true;
   const config = isKafkaJS(kafka)
-    ? { ...shared, retry: { restartOnFailure: async () => false } }
+    ? { ...shared, retry: { ...shared.retry, restartOnFailure: async () => false } }
     : { kafkaJS: { ...shared, fromBeginning, autoCommit: true, autoCommitInterval: FETCH_WAIT } };
   const consumer = kafka.consumer(config as never) as DriverConsumer;
   // Confluent's client has no events, and reconnects by itself.

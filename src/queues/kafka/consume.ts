@@ -23,13 +23,15 @@ export async function consume(
 ): Promise<Consumer> {
   checkKafkaSource(source);
   const worker = new Worker(handler, queuePolicy(options, LONGEST_RUNG));
-  return startConsumer(worker, (link) => subscribe(source, worker, link));
+  let subscriptions = 0;
+  return startConsumer(worker, (link) => subscribe(source, worker, link, !subscriptions++));
 }
 
 async function subscribe(
   source: KafkaSource,
   worker: Worker<KafkaMessage>,
   link: AbortController,
+  isFirst: boolean,
 ): Promise<Close> {
   const { kafka, groupId, consumerConfig } = source;
   const missing = await createTopics(source);
@@ -55,8 +57,9 @@ async function subscribe(
     });
     const reader = new Reader(source, worker, producer, link);
     await member.run(worker.policy.concurrency, (payload) => reader.read(payload));
-    // kafkajs resolves even if it could not join.
-    if (crash) throw crash;
+    // kafkajs resolves even if it could not join. A rebalance can cause that, so it is no reason to
+    // refuse to start; but as a failed reconnection it has to lengthen the backoff.
+    if (crash && !isFirst) throw crash;
     return close;
   } catch (error) {
     await close();

@@ -14,7 +14,8 @@ const MESSAGE_TOO_LARGE = 10;
 
 /** A record of the work topic. Any header of dasi's on it belongs to some other group. */
 export function fromWorkTopic(record: Fetched, partition: number): KafkaMessage {
-  return { ...record, partition, headers: record.headers && { ...record.headers } };
+  // `partition` comes first because adding a property after a spread is slow.
+  return { partition, ...record, headers: record.headers && { ...record.headers } };
 }
 
 /** A record of one of dasi's topics, as it was in the work topic. */

@@ -11,6 +11,12 @@ import { checkRabbitMQSource, connectTo, type RabbitMQSource, userOf } from './s
 import { deadLetterQueue, declare, delayQueue } from './topology.ts';
 
 /**
+ * A quorum queue holds back a burst of acknowledgements until it has stored the first few, and
+ * forgets them if the channel closes meanwhile. Nothing tells a cancelled consumer when it is done.
+ */
+const ACKNOWLEDGEMENT_GRACE = 250;
+
+/**
  * Handles the messages of a RabbitMQ queue. One that fails waits in a delay queue and comes back,
  * and in the end goes to `<queue>.dlq`. Rejects if it cannot start; later it reconnects by itself.
  *
@@ -59,7 +65,10 @@ async function subscribe(
     // A delivery is bound to this channel: on any other its tag would mean another message.
     const deliveryOf = (message: ConsumeMessage): Delivery<ConsumeMessage> => {
       const { headers } = message.properties;
-      const recounted = readCount(headers?.['x-delivery-count']) ?? 0;
+      // On a first delivery, the header can only have been copied from some other queue.
+      const recounted = message.fields.redelivered
+        ? (readCount(headers?.['x-delivery-count']) ?? 0)
+        : 0;
       return {
         message: asPublished(message),
         attempt: (readCount(headers?.[ATTEMPTS]) ?? 0) + recounted + 1,
@@ -84,6 +93,7 @@ async function subscribe(
       if (!isBroken) {
         await background.finish(() => channel.cancel(consumerTag));
         await worker.idle();
+        await new Promise<void>((done) => background.clock.schedule(done, ACKNOWLEDGEMENT_GRACE));
         // Closing the connection alone would overtake the last acknowledgements.
         await background.finish(() => channel.close());
       }

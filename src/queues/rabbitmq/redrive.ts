@@ -56,7 +56,8 @@ export async function redrive(source: RabbitMQSource, options?: RedriveOptions):
     }
     return moved;
   } finally {
-    // The channel first, so that its acknowledgements arrive. Either may be closed already.
+    // A get goes through the queue's log behind the acknowledgements, which closing could overtake.
+    await channel?.get(deadLetters).catch(() => {});
     await channel?.close().catch(() => {});
     await connection.close().catch(() => {});
   }

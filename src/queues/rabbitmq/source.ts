@@ -1,4 +1,4 @@
-import { type ChannelModel, connect, type Options, type SocketOptions } from 'amqplib';
+import { type ChannelModel, connect, type Options } from 'amqplib';
 import { OBJECT } from '../../retry/rules.ts';
 import { STEP_TIMEOUT } from '../background.ts';
 import { LONGEST_RUNG, retryName } from '../format.ts';
@@ -14,7 +14,7 @@ export interface RabbitMQSource {
    * Passed to amqplib's `connect`, for certificates and the like.
    * @default none
    */
-  socketOptions?: SocketOptions | undefined;
+  socketOptions?: object | undefined;
 }
 
 const LONGEST_NAME = 255 - retryName('', LONGEST_RUNG).length;

@@ -58,7 +58,7 @@ export async function sendCopy(
     throw notStored(
       `queue ${queueUrl}`,
       cause,
-      /^InvalidParameterValue/.test((cause as Error).name),
+      /InvalidParameterValue/.test((cause as Error).name),
     );
   }
 }
