@@ -315,9 +315,14 @@ describe('the inquiry', () => {
     expect(await lab.notes()).toEqual([0, 1]);
   });
 
-  test('is not made if a pooler has put another server behind the connection', async () => {
+  test('is made through a pooler, unless it has put another server behind the link', async () => {
     const pool = lab.pool(1);
+    // A pooler shows by its made-up process id, and another server by its start time.
+    pool.on('connect', (client) => Object.assign(client, { processID: -1 }));
     const db = lab.db({}, pool);
+    lab.strike('COMMIT', 'cut after');
+    expect(await db.transaction(write())).toBe('done');
+
     await db.transaction(() => {});
     await pool.query(`
       CREATE SCHEMA other;

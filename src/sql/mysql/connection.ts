@@ -1,9 +1,16 @@
-import type { Pool, PoolConnection, PreparedStatementInfo, QueryOptions } from 'mysql2/promise';
+import type {
+  FieldPacket,
+  Pool,
+  PoolConnection,
+  PreparedStatementInfo,
+  QueryOptions,
+} from 'mysql2/promise';
+import { refuse } from '../../retry/rules.ts';
 import { guardClient } from '../guard.ts';
 import { borrow, createLoan, type Loan } from '../loan.ts';
 
-/** Runs a statement in its turn. `send` is how mysql2 would have sent it. */
-type Run = <T>(sql: string, send: () => Promise<T>) => Promise<T>;
+/** Runs a statement in its turn. */
+type Run = <T>(sql: string, exchange: () => Promise<T>) => Promise<T>;
 
 /** `connection` is the callback API underneath, whose statements would go unguarded. */
 const FORBIDDEN = ['connection', 'connect', 'changeUser', 'reset', 'pause', 'end', 'destroy'];
@@ -37,15 +44,39 @@ export function textOf(statement: string | QueryOptions): string {
   return typeof statement === 'string' ? statement : statement.sql;
 }
 
+/**
+ * `client.query` or `client.execute`, less the stack trace that those record for every statement.
+ * It is their largest cost, and would show only dasi's frames. This records one on failure.
+ */
+export async function send<Result>(
+  { connection }: PoolConnection,
+  method: 'query' | 'execute',
+  statement: string | QueryOptions,
+  values?: unknown,
+): Promise<[Result, FieldPacket[]]> {
+  try {
+    return await new Promise((resolve, reject) => {
+      const done = (error: unknown, result: Result, fields: FieldPacket[]): void =>
+        error ? reject(error) : resolve([result, fields]);
+      if (typeof values === 'function') refuse('values must not be a callback');
+      const args = values === undefined ? [statement, done] : [statement, values, done];
+      Reflect.apply(connection[method], connection, args);
+    });
+  } catch (error) {
+    if (error instanceof Error) Error.captureStackTrace(error);
+    throw error;
+  }
+}
+
 /** `client`, with everything that talks to the server going through `run`. */
 export function guardConnection(client: PoolConnection, run: Run): PoolConnection {
   type Statement = string | QueryOptions;
-  const query = (statement: Statement, values?: never): Promise<unknown> =>
-    run(textOf(statement), () => client.query(statement as string, values));
+  const query = (statement: Statement, values?: unknown): Promise<unknown> =>
+    run(textOf(statement), () => send(client, 'query', statement, values));
   const replacements = {
     query,
-    execute: (statement: Statement, values?: never) =>
-      run(textOf(statement), () => client.execute(statement as string, values)),
+    execute: (statement: Statement, values?: unknown) =>
+      run(textOf(statement), () => send(client, 'execute', statement, values)),
     async prepare(statement: Statement): Promise<PreparedStatementInfo> {
       const prepared = await run('', () => client.prepare(statement));
       return {

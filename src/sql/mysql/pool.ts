@@ -9,7 +9,7 @@ import { mysqlTrouble } from '../../providers/mysql.ts';
 import { check, type Rule } from '../../retry/rules.ts';
 import { createDatabase, type Database } from '../database.ts';
 import type { QueryOptions, WrapPoolOptions } from '../options.ts';
-import { borrowConnection, textOf } from './connection.ts';
+import { borrowConnection, send, textOf } from './connection.ts';
 import { effectOf } from './effect.ts';
 import { begin } from './transaction.ts';
 
@@ -62,9 +62,7 @@ export function wrapPool<F = never>(pool: Pool, options?: WrapPoolOptions<F>): M
     (method: 'query' | 'execute'): Send<F> =>
     async (sql, values, overrides) => {
       check('the statement', sql, SQL);
-      const send = (client: PoolConnection): Promise<unknown> =>
-        Reflect.apply(client[method], client, [sql, values]);
-      return (await statement(textOf(sql), send, overrides)) as never;
+      return await statement(textOf(sql), (client) => send(client, method, sql, values), overrides);
     };
   return { ...database, query: sender('query'), execute: sender('execute') };
 }

@@ -3,7 +3,7 @@ import type { Effect, OpenTransaction, Submit } from '../dialect.ts';
 import { RolledBackError } from '../errors.ts';
 import type { TransactionMode } from '../options.ts';
 import type { Session } from '../session.ts';
-import { guardConnection } from './connection.ts';
+import { guardConnection, send } from './connection.ts';
 
 const SERVER_STATUS_IN_TRANS = 1;
 
@@ -23,7 +23,7 @@ export async function begin(
 }
 
 async function say(session: Session<PoolConnection>, sql: string): Promise<ResultSetHeader> {
-  return (await session.exchange((connection) => connection.query<ResultSetHeader>(sql)))[0];
+  return (await session.exchange((client) => send<ResultSetHeader>(client, 'query', sql)))[0];
 }
 
 /**
@@ -40,8 +40,8 @@ class MysqlTransaction implements OpenTransaction<PoolConnection> {
   }
 
   guard(submit: Submit): PoolConnection {
-    return guardConnection(this.session.client, (sql, send) =>
-      submit(sql, (effect) => this.run(effect, send)),
+    return guardConnection(this.session.client, (sql, statement) =>
+      submit(sql, (effect) => this.run(effect, statement)),
     );
   }
 
@@ -57,14 +57,12 @@ class MysqlTransaction implements OpenTransaction<PoolConnection> {
     return say(this.session, 'ROLLBACK');
   }
 
-  private async run<T>(effect: Effect, send: () => Promise<T>): Promise<T> {
+  private async run<T>(effect: Effect, statement: () => Promise<T>): Promise<T> {
     if (this.unchecked) await this.checkSurvived(this.unchecked.error);
     try {
-      return await (effect === 'opaque' ? this.watch(send) : this.session.exchange(send));
+      return await (effect === 'opaque' ? this.watch(statement) : this.session.exchange(statement));
     } catch (error) {
       this.unchecked = { error };
-      // mysql2 took the stack while our own frames filled it. From here it leads to the caller.
-      if (Object(error).sqlState) Error.captureStackTrace(error as Error);
       throw error;
     }
   }
@@ -76,11 +74,11 @@ class MysqlTransaction implements OpenTransaction<PoolConnection> {
   }
 
   /** A procedure can commit and begin anew. A savepoint survives only if it did not. */
-  private async watch<T>(send: () => Promise<T>): Promise<T> {
+  private async watch<T>(statement: () => Promise<T>): Promise<T> {
     const { session } = this;
     await say(session, 'SAVEPOINT dasi');
     session.call.mayHaveApplied = true;
-    const sent = session.exchange(send);
+    const sent = session.exchange(statement);
     const failure = await sent.then(
       () => undefined,
       (error: unknown) => error,

@@ -1,8 +1,14 @@
 import type { PoolClient, QueryConfig } from 'pg';
 import { guardClient } from '../guard.ts';
 
+/** The arguments of one `client.query`, less its callback. */
+export interface Statement {
+  readonly sql: string | QueryConfig;
+  readonly values: unknown[] | undefined;
+}
+
 /** Runs a statement in its turn. `send` is how pg would have sent it. */
-type Run = (config: QueryConfig, send: (client: PoolClient) => unknown) => Promise<unknown>;
+type Run = (statement: Statement, send: () => unknown) => Promise<unknown>;
 
 /** A cursor or a stream. It reports to its own listeners, and pg makes later statements wait. */
 interface Submittable extends QueryConfig {
@@ -14,16 +20,19 @@ const FORBIDDEN = ['connect', 'end'];
 
 /** `client`, with each form of its `query` going through `run`. */
 export function guardPgClient(client: PoolClient, run: Run): PoolClient {
-  function query(statement: string | QueryConfig | Submittable, ...rest: unknown[]): unknown {
-    if (isSubmittable(statement)) {
-      run(statement, () => void Reflect.apply(client.query, client, [statement, ...rest])).catch(
-        (error) => statement.handleError(error, client.connection),
+  function query(sql: string | QueryConfig, second?: unknown, third?: unknown): unknown {
+    if (isSubmittable(sql)) {
+      const submit = (): void => void Reflect.apply(client.query, client, [sql, second, third]);
+      run({ sql, values: undefined }, submit).catch((error) =>
+        sql.handleError(error, client.connection),
       );
-      return statement;
+      return sql;
     }
-    const { callback: own, ...config } = toConfig(statement, rest[0]);
-    const callback = rest.find((argument) => typeof argument === 'function') ?? own;
-    const result = run(config, () => client.query(config));
+    const values = typeof second === 'function' ? undefined : (second as unknown[]);
+    const { callback: own } = sql as { callback?: unknown };
+    const callback = third ?? (typeof second === 'function' ? second : own);
+    const bare = own ? ({ ...(sql as QueryConfig), callback: undefined } as QueryConfig) : sql;
+    const result = run({ sql: bare, values }, () => client.query(bare, values));
     if (typeof callback !== 'function') return result;
     result.then((value) => callback(null, value), callback as () => void);
     return undefined;
@@ -31,17 +40,11 @@ export function guardPgClient(client: PoolClient, run: Run): PoolClient {
   return guardClient(client, { query }, FORBIDDEN);
 }
 
-export function isSubmittable(statement: unknown): statement is Submittable {
-  return typeof (statement as Submittable | undefined)?.submit === 'function';
+export function isSubmittable(sql: unknown): sql is Submittable {
+  return typeof (sql as Submittable | undefined)?.submit === 'function';
 }
 
-/** A copy, because old versions of pg write to the config that they are given. */
-export function toConfig(
-  statement: string | QueryConfig,
-  values: unknown,
-): QueryConfig & { callback?: unknown } {
-  const given = values && typeof values !== 'function' ? (values as unknown[]) : undefined;
-  if (typeof statement === 'string') return { text: statement, values: given };
-  // Tagged-template libraries keep `text` and `values` in getters, which a spread would miss.
-  return { ...statement, text: statement.text, values: given ?? statement.values };
+/** Empty for a prepared statement that is called by its name alone. */
+export function textOf(sql: string | QueryConfig): string {
+  return typeof sql === 'string' ? sql : (sql.text ?? '');
 }

@@ -6,9 +6,7 @@ import type { Session } from '../session.ts';
  * A transaction id means something only to the run of the server that gave it out. After a crash
  * or a promotion, ids that had not reached the surviving log are given out again.
  */
-export interface Server {
-  /** The columns that the rest was read from. */
-  columns: string;
+interface Run {
   startedAt: string;
   /** Recovery resets the statistics, even when only a backend crashed and `startedAt` stays. */
   recoveredAt: string;
@@ -17,13 +15,20 @@ export interface Server {
   timeline: string | undefined;
 }
 
+/** The server behind one connection. */
+export interface Server extends Run {
+  /** The columns that its run was read from. */
+  columns: string;
+  /** Gives a transaction its id and, behind a pooler, shows which server it landed on. */
+  probe: string;
+}
+
 /** Times go as bytes, which no `TimeZone` or `DateStyle` changes. */
 const STARTED_AT = 'timestamptz_send(pg_postmaster_start_time())';
 const RUN = `${STARTED_AT}, timestamptz_send(pg_stat_get_bgwriter_stat_reset_time())`;
 const RUN_AND_LINEAGE = `${RUN}, (pg_control_system()).system_identifier, left(pg_walfile_name(pg_current_wal_lsn()), 8)`;
 
-/** Gives the transaction its id. The start time shows if a pooler has switched servers. */
-export const PROBE: string = `SELECT pg_current_xact_id(), ${STARTED_AT}`;
+const PROBE = 'SELECT pg_current_xact_id()';
 
 /** Asking for an id of its own shows which are not given out yet, and fails on a standby. */
 const STATUS = `CASE WHEN pg_current_xact_id() <= $1 THEN 'aborted' ELSE pg_xact_status($1) END`;
@@ -47,20 +52,20 @@ export async function readRow(
   return [results].flat().at(-1)?.rows[0];
 }
 
-function toServer(columns: string, row: string[]): Server {
-  const [startedAt = '', recoveredAt = '', cluster, timeline] = row;
-  return { columns, startedAt, recoveredAt, cluster, timeline };
+function toRun([startedAt = '', recoveredAt = '', cluster, timeline]: string[]): Run {
+  return { startedAt, recoveredAt, cluster, timeline };
 }
 
 /** `'mute'` is a server that lacks the functions, such as one that only speaks the protocol. */
 export async function identify(session: Session<PoolClient>): Promise<Server | 'standby' | 'mute'> {
   for (const columns of [RUN_AND_LINEAGE, RUN]) {
     try {
-      const row = await readRow(
-        session,
-        `SELECT pg_current_xact_id(), ${columns} WHERE NOT pg_is_in_recovery()`,
-      );
-      return row ? toServer(columns, row.slice(1)) : 'standby';
+      const sql = `${PROBE}, pg_backend_pid(), ${columns} WHERE NOT pg_is_in_recovery()`;
+      const [, pid, ...run] = (await readRow(session, sql)) ?? [];
+      if (!pid) return 'standby';
+      // A pooler greets its clients with a process id of its own making.
+      const isDirect = Number(pid) === (session.client as { processID?: number }).processID;
+      return { ...toRun(run), columns, probe: isDirect ? PROBE : `${PROBE}, ${STARTED_AT}` };
     } catch {
       session.throwIfEnded();
     }
@@ -76,7 +81,7 @@ export async function fateOf(
 ): Promise<Fate> {
   const { columns } = origin;
   const [status, ...rest] = (await readRow(session, `SELECT ${STATUS}, ${columns}`, [id])) ?? [];
-  const server = toServer(columns, rest);
+  const server = toRun(rest);
   if (server.startedAt === origin.startedAt && server.recoveredAt === origin.recoveredAt) {
     if (status === 'in progress') {
       await readRow(session, END_STRANDED_SESSION, [id]).catch(() => session.throwIfEnded());
@@ -88,6 +93,6 @@ export async function fateOf(
   return isBelievable && isHeir(server, origin) ? status : 'unknown';
 }
 
-function isHeir({ cluster, timeline = '' }: Server, origin: Server): boolean {
+function isHeir({ cluster, timeline = '' }: Run, origin: Run): boolean {
   return !!origin.timeline && cluster === origin.cluster && timeline >= origin.timeline;
 }

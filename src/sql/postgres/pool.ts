@@ -12,7 +12,7 @@ import { check, type Rule } from '../../retry/rules.ts';
 import { createDatabase, type Database } from '../database.ts';
 import type { QueryOptions, WrapPoolOptions } from '../options.ts';
 import { adoptPool, borrowClient } from '../pg-client.ts';
-import { isSubmittable, toConfig } from './client.ts';
+import { isSubmittable, textOf } from './client.ts';
 import { effectOf } from './effect.ts';
 import { begin } from './transaction.ts';
 
@@ -33,8 +33,10 @@ export interface PostgresDatabase<F = never> extends Database<PoolClient, F> {
 }
 
 const SQL: Rule = [
-  (sql) => typeof (Object(sql).text ?? sql) === 'string' && !isSubmittable(sql),
-  'a string, or a config with text; run a cursor or a stream in a transaction',
+  (sql) =>
+    typeof sql === 'string' ||
+    (typeof Object(sql).text === 'string' && !isSubmittable(sql) && !Object(sql).callback),
+  'a string, or a config with text and no callback; run a cursor in a transaction',
 ];
 
 const VALUES: Rule = [
@@ -69,8 +71,9 @@ export function wrapPool<F = never>(pool: Pool, options?: WrapPoolOptions<F>): P
   ): Promise<QueryResult> {
     check('the statement', sql, SQL);
     check('values', values, VALUES);
-    const { callback: _, ...config } = toConfig(sql, values);
-    return await statement(config.text, (client) => client.query({ ...config }), overrides);
+    const send = (client: PoolClient): Promise<QueryResult> =>
+      client.query(sql, values as unknown[]);
+    return await statement(textOf(sql), send, overrides);
   }
   return { ...database, query };
 }

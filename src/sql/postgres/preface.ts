@@ -1,5 +1,6 @@
 import type { Connection, PoolClient, QueryConfig, QueryResult, Submittable } from 'pg';
 import { isPlainDml } from '../scan.ts';
+import { type Statement, textOf } from './client.ts';
 
 /** pg's own query, with the methods that pg calls on any submittable. */
 interface DriverQuery extends Submittable {
@@ -9,18 +10,25 @@ interface DriverQuery extends Submittable {
 }
 
 type Callback = (error: Error | null, result: QueryResult) => void;
-type QueryClass = new (config: QueryConfig, values: undefined, callback: Callback) => DriverQuery;
+type QueryClass = new (sql: string | QueryConfig, values: unknown, done: Callback) => DriverQuery;
 
 /** Any other setting, such as a name or a row limit, changes how pg reads the answers. */
 const ORDINARY_SETTING = /^(text|values|rowMode|types)$/;
 
-/** Whether `sendWithPreface` can carry `config`. pg-native, for one, has no `connection`. */
-export function takesPreface(client: PoolClient, config: QueryConfig): boolean {
+/** Whether `sendWithPreface` can carry a statement. pg-native, for one, has no `connection`. */
+export function takesPreface(client: PoolClient, { sql }: Statement): boolean {
   return (
     !!client.connection &&
     'Query' in client.constructor &&
     !(client as { binary?: boolean }).binary &&
-    isPlainDml(config.text ?? '') &&
+    isPlainDml(textOf(sql)) &&
+    (typeof sql === 'string' || isOrdinary(sql))
+  );
+}
+
+function isOrdinary(config: QueryConfig): boolean {
+  return (
+    config.constructor === Object &&
     Object.entries(config).every(
       ([key, value]) => value === undefined || ORDINARY_SETTING.test(key),
     )
@@ -28,19 +36,21 @@ export function takesPreface(client: PoolClient, config: QueryConfig): boolean {
 }
 
 /**
- * Sends the statements of `preface` and then `config`, all in one round trip. They share one Sync,
+ * Sends the statements of `preface` and then one more, all in one round trip. They share one Sync,
  * so after a failure the server skips the rest. `onRow` gets the rows of the preface, as text.
  */
 export async function sendWithPreface(
   client: PoolClient,
   preface: string[],
   onRow: (row: string[]) => void,
-  config: QueryConfig,
+  { sql, values }: Statement,
 ): Promise<QueryResult> {
   const { Query } = client.constructor as unknown as { Query: QueryClass };
   try {
     return await new Promise((resolve, reject) => {
-      const query = new Query(config, undefined, (error, result) =>
+      // Old versions of pg would leave the callback on the caller's object.
+      const own = typeof sql === 'string' ? sql : { ...sql };
+      const query = new Query(own, values, (error, result) =>
         error ? reject(error) : resolve(result),
       );
       prepend(query, preface, onRow);

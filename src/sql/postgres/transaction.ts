@@ -1,11 +1,11 @@
-import type { PoolClient, QueryConfig, QueryResult } from 'pg';
+import type { PoolClient, QueryResult } from 'pg';
 import type { Inquire, OpenTransaction, Submit } from '../dialect.ts';
 import { RolledBackError } from '../errors.ts';
 import type { TransactionMode } from '../options.ts';
 import type { Session } from '../session.ts';
-import { guardPgClient } from './client.ts';
+import { guardPgClient, type Statement, textOf } from './client.ts';
 import { comesBeforeSnapshot } from './effect.ts';
-import { fateOf, identify, PROBE, readRow, type Server } from './fate.ts';
+import { fateOf, identify, readRow, type Server } from './fate.ts';
 import { sendWithPreface, takesPreface } from './preface.ts';
 
 const IN_FAILED_TRANSACTION = '25P02';
@@ -44,12 +44,12 @@ class PostgresTransaction implements OpenTransaction<PoolClient> {
   constructor(session: Session<PoolClient>, begin: string, server: Server | undefined) {
     this.session = session;
     this.server = server;
-    this.preface = server ? [begin, PROBE] : [begin];
+    this.preface = server ? [begin, server.probe] : [begin];
   }
 
   guard(submit: Submit): PoolClient {
-    return guardPgClient(this.session.client, (config, send) =>
-      submit(config.text ?? '', () => this.run(config, send)),
+    return guardPgClient(this.session.client, (statement, send) =>
+      submit(textOf(statement.sql), () => this.run(statement, send)),
     );
   }
 
@@ -68,12 +68,12 @@ class PostgresTransaction implements OpenTransaction<PoolClient> {
   }
 
   private async run<T>(
-    config: QueryConfig | undefined,
-    send: (client: PoolClient) => T | Promise<T>,
+    statement: Statement | undefined,
+    send: () => T | Promise<T>,
   ): Promise<T | QueryResult> {
     if (this.stillborn) throw this.stillborn;
     try {
-      const carried = this.preface.length ? await this.sendPreface(config) : undefined;
+      const carried = this.preface.length ? await this.sendPreface(statement) : undefined;
       const result = carried ?? (await this.session.exchange(send));
       this.failure = undefined;
       return result;
@@ -86,18 +86,18 @@ class PostgresTransaction implements OpenTransaction<PoolClient> {
     }
   }
 
-  /** Sends what is due of the preface. Gives the result of `config` if that went along. */
-  private async sendPreface(config: QueryConfig | undefined): Promise<QueryResult | undefined> {
+  /** Sends what is due of the preface. Gives the result of `statement` if that went along. */
+  private async sendPreface(statement: Statement | undefined): Promise<QueryResult | undefined> {
     const { session, preface } = this;
-    const holdsProbe = !!this.server && comesBeforeSnapshot(config?.text ?? '');
+    const holdsProbe = !!this.server && !!statement && comesBeforeSnapshot(textOf(statement.sql));
     const due = preface.splice(0, preface.length - Number(holdsProbe));
     if (!due.length) return undefined;
     const { hasBegun } = this;
     this.hasBegun = true;
     try {
-      if (config && takesPreface(session.client, config)) {
+      if (statement && takesPreface(session.client, statement)) {
         return await session.exchange((client) =>
-          sendWithPreface(client, due, (row) => this.noteProbe(row), config),
+          sendWithPreface(client, due, (row) => this.noteProbe(row), statement),
         );
       }
       const row = await readRow(session, due.join('; '));
@@ -106,14 +106,15 @@ class PostgresTransaction implements OpenTransaction<PoolClient> {
     } catch (error) {
       if (!hasBegun) this.stillborn = new RolledBackError(error);
       // A savepoint may yet revive the transaction.
-      else if (!this.inquire) preface.push(PROBE);
+      else if (!this.inquire) preface.push(...due);
       throw error;
     }
   }
 
   private noteProbe([id = '', startedAt]: string[]): void {
     const server = this.server as Server;
-    if (startedAt === server.startedAt) this.inquire = (session) => fateOf(id, server, session);
+    const isSameServer = !startedAt || startedAt === server.startedAt;
+    if (isSameServer) this.inquire = (session) => fateOf(id, server, session);
     else servers.delete(this.session.client);
   }
 }
