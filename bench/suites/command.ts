@@ -21,8 +21,10 @@ function milliseconds(work: () => unknown): number {
 }
 
 function startUp(title: string, flags: string[], stdio: StdioOptions): Comparison<string> {
+  // Settings such as NODE_EXTRA_CA_CERTS slow Node's own start, which would flatter the ratio.
+  const env = { PATH: process.env.PATH };
   const fastest = async (args: string[]) => {
-    const start = () => milliseconds(() => execFileSync(process.execPath, args, { stdio }));
+    const start = () => milliseconds(() => execFileSync(process.execPath, args, { stdio, env }));
     return { [`ms, best of ${STARTS}`]: Math.min(...Array.from({ length: STARTS }, start)) };
   };
   return {

@@ -201,9 +201,7 @@ describe('interrupts', () => {
       const { launch, line, read } = workspace();
       const dasi = launch(['run', '--kill-after', '1m', '--', process.execPath, '-e', LISTENER]);
       const pid = await line('pid');
-      await waitFor('the witness', () =>
-        listFromPs().some((each) => each.parent === dasi.child.pid && `${each.pid}` !== pid),
-      );
+      await waitFor('the witness', () => execFileSync('pgrep', ['-P', `${dasi.child.pid}`, 'cat']));
       if (target === 'dasi') dasi.child.kill(signal);
       else dasi.signalGroup(signal);
       expect(await dasi.ended).toMatchObject({ signal, stdout: '', stderr: 'half\n' });

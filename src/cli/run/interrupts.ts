@@ -1,7 +1,10 @@
-import { spawn } from 'node:child_process';
+import { type ChildProcess, spawn } from 'node:child_process';
 import { statusOf } from '../exit.ts';
 
 const INTERRUPTS = ['SIGINT', 'SIGTERM', 'SIGHUP'] as const;
+
+/** A command younger than this has nothing to clean up, and a quick one is spared the cost. */
+const WITNESS_DELAY = 20;
 
 /**
  * Lets `work` clean up before an interrupt takes effect: its signal aborts, with the interrupt's
@@ -35,12 +38,18 @@ export function dieBy(signal: NodeJS.Signals): never {
  * @returns A function that dismisses the witness, and says whether it was hit.
  */
 export function postWitness(): () => Promise<boolean> {
-  const witness = spawn('cat', { stdio: ['pipe', 'ignore', 'ignore'] });
-  const wasHit = new Promise<boolean>((resolve) => {
-    witness.on('exit', (_, signal) => resolve(signal !== null)).on('error', () => resolve(false));
-  });
+  let witness: ChildProcess | undefined;
+  let wasHit = Promise.resolve(false);
+  const timer = setTimeout(() => {
+    wasHit = new Promise((resolve) => {
+      witness = spawn('cat', { stdio: ['pipe', 'ignore', 'ignore'] })
+        .on('exit', (_, signal) => resolve(signal !== null))
+        .on('error', () => resolve(false));
+    });
+  }, WITNESS_DELAY);
   return () => {
-    witness.stdin?.destroy();
+    clearTimeout(timer);
+    witness?.stdin?.destroy();
     return wasHit;
   };
 }

@@ -24,12 +24,15 @@ export async function openPipes(): Promise<[Pipe, Pipe] | undefined> {
     // Out of reach of Ctrl-C.
     detached: true,
   }).on('error', () => {});
-  for await (const pid of lender.stdio[3] as Duplex) {
-    const borrow = (fd: number): Pipe => {
-      const path = `/proc/${Number(pid)}/fd/${fd}`;
-      return { read: openSync(path, 'r'), write: openSync(path, 'w') };
-    };
-    return [borrow(4), borrow(5)];
+  const line = lender.stdio[3] as Duplex;
+  const pid = await new Promise((resolve) => line.on('data', resolve).on('close', resolve));
+  const borrow = (fd: number): Pipe => {
+    const path = `/proc/${Number(pid)}/fd/${fd}`;
+    return { read: openSync(path, 'r'), write: openSync(path, 'w') };
+  };
+  try {
+    return pid ? [borrow(4), borrow(5)] : undefined;
+  } finally {
+    line.destroy();
   }
-  return undefined;
 }
