@@ -1,7 +1,7 @@
-import type { ForeignError } from '../retry/errors.ts';
+import { type ForeignError, findInCauses } from '../retry/errors.ts';
 import { matches } from '../retry/network.ts';
-import { type Classifier, createClassifier } from './classifier.ts';
-import { diagnoseTrouble, findTrouble, type Trouble } from './sql.ts';
+import { type Classifier, createClassifier, type Diagnosis } from './classifier.ts';
+import { diagnoseSql, findTrouble, type Trouble } from './sql.ts';
 
 /** By number, because mysql2 gives MySQL's names to MariaDB's errors. */
 const BY_ERRNO: Record<number, Trouble> = {
@@ -36,8 +36,16 @@ function recognise(link: ForeignError & { errno?: unknown }): Trouble | undefine
   return typeof errno === 'number' ? BY_ERRNO[errno] : undefined;
 }
 
+function sqlStateOf({ sqlState }: ForeignError & { sqlState?: unknown }): string | undefined {
+  return typeof sqlState === 'string' ? sqlState : undefined;
+}
+
 export function mysqlTrouble(error: unknown): Trouble | undefined {
   return findTrouble(error, recognise);
+}
+
+export function diagnoseMysql(error: unknown): Diagnosis | undefined {
+  return diagnoseSql(mysqlTrouble(error), findInCauses(error, sqlStateOf));
 }
 
 /**
@@ -45,6 +53,4 @@ export function mysqlTrouble(error: unknown): Trouble | undefined {
  * an ORM that keeps mysql2's error as a `cause`. It retries conflicts, a read-only server and
  * failures to connect. A lost connection is `'unsafe'`, unless you use `mysql.idempotent`.
  */
-export const mysql: Classifier = /* @__PURE__ */ createClassifier((error) =>
-  diagnoseTrouble(mysqlTrouble(error)),
-);
+export const mysql: Classifier = /* @__PURE__ */ createClassifier(diagnoseMysql);

@@ -1,7 +1,7 @@
-import type { ForeignError } from '../retry/errors.ts';
+import { type ForeignError, findInCauses } from '../retry/errors.ts';
 import { matches } from '../retry/network.ts';
-import { type Classifier, createClassifier } from './classifier.ts';
-import { diagnoseTrouble, findTrouble, type Trouble } from './sql.ts';
+import { type Classifier, createClassifier, type Diagnosis } from './classifier.ts';
+import { diagnoseSql, findTrouble, type Trouble } from './sql.ts';
 
 const BY_SQLSTATE: Record<string, Trouble> = {
   '40001': 'conflict', // serialization_failure
@@ -40,8 +40,17 @@ function recognise({ code, message }: ForeignError): Trouble | undefined {
   return typeof code === 'string' ? BY_SQLSTATE[code] : undefined;
 }
 
+/** By its form, since a socket's EPIPE and Prisma's P2002 are also five characters in `code`. */
+function sqlStateOf({ code }: ForeignError): string | undefined {
+  return matches(/^(\d[\dA-Z]|P0|XX)[\dA-Z]{3}$/, code) ? (code as string) : undefined;
+}
+
 export function postgresTrouble(error: unknown): Trouble | undefined {
   return findTrouble(error, recognise);
+}
+
+export function diagnosePostgres(error: unknown): Diagnosis | undefined {
+  return diagnoseSql(postgresTrouble(error), findInCauses(error, sqlStateOf));
 }
 
 /**
@@ -49,6 +58,4 @@ export function postgresTrouble(error: unknown): Trouble | undefined {
  * that keeps pg's error as a `cause`. It retries conflicts, a read-only server and failures to
  * connect. A lost connection is `'unsafe'`, unless you use `postgres.idempotent`.
  */
-export const postgres: Classifier = /* @__PURE__ */ createClassifier((error) =>
-  diagnoseTrouble(postgresTrouble(error)),
-);
+export const postgres: Classifier = /* @__PURE__ */ createClassifier(diagnosePostgres);

@@ -12,6 +12,9 @@ import type { Diagnosis } from './classifier.ts';
  */
 export type Trouble = 'conflict' | 'read-only' | 'unavailable' | 'lost';
 
+/** Classes of SQLSTATE that a server or a proxy can also send after the work was committed. */
+const INCONCLUSIVE = /^(08|57P|58|70|HY|XA|XX)/;
+
 /** The trouble behind `error` or its causes. `recognise` knows one database's errors. */
 export function findTrouble(
   error: unknown,
@@ -31,7 +34,14 @@ function isMissingSocketFile(link: ForeignError & { syscall?: unknown }): boolea
   return link.code === 'ENOENT' && link.syscall === 'connect';
 }
 
-export function diagnoseTrouble(trouble: Trouble | undefined): Diagnosis {
-  if (!trouble) return { outcome: 'permanent' };
-  return { outcome: trouble === 'lost' ? 'ambiguous' : 'not-applied' };
+/** `sqlState` is that of the error which the server sent, if it sent one. */
+export function diagnoseSql(
+  trouble: Trouble | undefined,
+  sqlState: string | undefined,
+): Diagnosis | undefined {
+  if (trouble) return { outcome: trouble === 'lost' ? 'ambiguous' : 'not-applied' };
+  if (!sqlState) return undefined;
+  return INCONCLUSIVE.test(sqlState)
+    ? { outcome: 'ambiguous', futile: true }
+    : { outcome: 'permanent' };
 }

@@ -1,3 +1,4 @@
+import type { Diagnosis } from '../providers/classifier.ts';
 import type { Trouble } from '../providers/sql.ts';
 import type { Loan } from './loan.ts';
 import type { TransactionMode } from './options.ts';
@@ -18,8 +19,7 @@ export type Effect = 'atomic' | 'piecemeal' | 'opaque' | 'committing' | 'control
 export interface Dialect<Client> {
   borrow(signal: AbortSignal | undefined, onLost: (error: Error) => void): Promise<Loan<Client>>;
   troubleOf(error: unknown): Trouble | undefined;
-  /** The SQLSTATE of an error that the server sent. */
-  sqlStateOf(error: unknown): unknown;
+  diagnose(error: unknown): Diagnosis | undefined;
   effectOf(sql: string): Effect;
   begin(session: Session<Client>, mode: TransactionMode): Promise<OpenTransaction<Client>>;
 }

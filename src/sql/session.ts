@@ -15,9 +15,6 @@ export function isConnectionFailure(error: unknown): boolean {
   return !!findInCauses(error, (link) => connectionFailures.has(link));
 }
 
-/** Classes of SQLSTATE that a server or a proxy can also send after the work was committed. */
-const INCONCLUSIVE = /^(08|57P|58|70|HY|XA|XX)/;
-
 /** One attempt's hold on a connection. Nothing here is left waiting once the attempt is aborted. */
 export class Session<Client> {
   readonly call: SqlCall<Client>;
@@ -78,14 +75,11 @@ export class Session<Client> {
 
   /** Whether `error` is the server's word that it did not apply what it was sent. */
   isRefusal(error: unknown): boolean {
-    const { dialect } = this.call;
     // A caller can abort with any reason, even another statement's error.
     if (this.signal?.aborted && error === this.signal.reason) return false;
     if (error instanceof RolledBackError) return true;
-    const trouble = dialect.troubleOf(error);
-    if (trouble) return trouble !== 'lost';
-    const state = dialect.sqlStateOf(error);
-    return typeof state === 'string' && !INCONCLUSIVE.test(state) && !isFatal(error);
+    const outcome = this.call.dialect.diagnose(error)?.outcome;
+    return outcome === 'not-applied' || (outcome === 'permanent' && !isFatal(error));
   }
 
   /** Destroys the connection, over an error that a new one may cure. */

@@ -6,6 +6,7 @@ import { describe, expect, test } from 'vitest';
 const RETRIED = [true, true];
 const AMBIGUOUS = ['unsafe', true];
 const PERMANENT = [false, false];
+const INCONCLUSIVE = ['unsafe', false];
 const CONFLICT = { code: '40001', errno: 1213 };
 
 const SHARED = [
@@ -16,15 +17,17 @@ const SHARED = [
   [{ code: 'ECONNRESET' }, AMBIGUOUS],
   [new TimeoutError('out of time', { cause: CONFLICT }), AMBIGUOUS],
   [new CommitUnknownError(CONFLICT), AMBIGUOUS],
-  [{ code: 'ENOENT', syscall: 'open' }, PERMANENT],
-  [new Error('no funds'), PERMANENT],
-  [null, PERMANENT],
+  // What is not the driver's may have struck after the commit.
+  [{ code: 'P2002' }, AMBIGUOUS],
+  [new Error('wrapped without its cause'), AMBIGUOUS],
+  [null, AMBIGUOUS],
 ];
 
 const POSTGRES = [
   ...['40001', '40P01', '55P03', '25006', '53300', '57P03'].map((code) => [{ code }, RETRIED]),
   ...['57P01', '57P02', '08006', '08007', '40003'].map((code) => [{ code }, AMBIGUOUS]),
   ...['23505', '28P01', '42601', '57014', '25P02'].map((code) => [{ code }, PERMANENT]),
+  [{ code: 'XX000' }, INCONCLUSIVE],
   [{ message: 'timeout exceeded when trying to connect' }, RETRIED],
   [
     new Error('Connection terminated due to connection timeout', {
@@ -40,9 +43,10 @@ const POSTGRES = [
 const MYSQL = [
   ...[1213, 1205, 1020, 1040, 1203, 1792, 1836].map((errno) => [{ errno }, RETRIED]),
   ...[1053, 1927, 2013, 4031].map((errno) => [{ errno }, AMBIGUOUS]),
-  ...[1062, 1045, 1064].map((errno) => [{ errno }, PERMANENT]),
+  [{ errno: 1062, sqlState: '23000' }, PERMANENT],
+  [{ errno: 1180, sqlState: 'HY000' }, INCONCLUSIVE],
   [{ errno: 1290, message: 'running with the --super-read-only option' }, RETRIED],
-  [{ errno: 1290, message: 'running with the --secure-file-priv option' }, PERMANENT],
+  [{ errno: 1290, sqlState: 'HY000', message: 'the --secure-file-priv option' }, INCONCLUSIVE],
   [{ code: 'PROTOCOL_CONNECTION_LOST' }, AMBIGUOUS],
   [{ code: 'PROTOCOL_SEQUENCE_TIMEOUT' }, AMBIGUOUS],
   [{ message: "Can't add new command when connection is in closed state" }, AMBIGUOUS],

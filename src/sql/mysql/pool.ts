@@ -5,7 +5,7 @@ import type {
   QueryResult,
   QueryOptions as Statement,
 } from 'mysql2/promise';
-import { mysqlTrouble } from '../../providers/mysql.ts';
+import { diagnoseMysql, mysqlTrouble } from '../../providers/mysql.ts';
 import { check, type Rule } from '../../retry/rules.ts';
 import { createDatabase, type Database } from '../database.ts';
 import type { QueryOptions, WrapPoolOptions } from '../options.ts';
@@ -52,7 +52,7 @@ export function wrapPool<F = never>(pool: Pool, options?: WrapPoolOptions<F>): M
     {
       borrow: (signal, onLost) => borrowConnection(pool, signal, onLost),
       troubleOf: mysqlTrouble,
-      sqlStateOf: (error) => Object(error).sqlState || undefined,
+      diagnose: diagnoseMysql,
       effectOf,
       begin,
     },

@@ -7,7 +7,7 @@ import type {
   QueryResult,
   QueryResultRow,
 } from 'pg';
-import { postgresTrouble } from '../../providers/postgres.ts';
+import { diagnosePostgres, postgresTrouble } from '../../providers/postgres.ts';
 import { check, type Rule } from '../../retry/rules.ts';
 import { createDatabase, type Database } from '../database.ts';
 import type { QueryOptions, WrapPoolOptions } from '../options.ts';
@@ -58,7 +58,7 @@ export function wrapPool<F = never>(pool: Pool, options?: WrapPoolOptions<F>): P
     {
       borrow: (signal, onLost) => borrowClient(pool, signal, onLost),
       troubleOf: postgresTrouble,
-      sqlStateOf: (error) => Object(error).severity && Object(error).code,
+      diagnose: diagnosePostgres,
       effectOf,
       begin,
     },
