@@ -242,6 +242,12 @@ describe('the inquiry', () => {
     expect(await lab.sql('SELECT DISTINCT balance FROM accounts')).toEqual([{ balance: 1 }]);
   });
 
+  test.each(['binary', 'pipeline'])("works on a pool with pg's %s option", async (option) => {
+    lab.strike('COMMIT', 'cut after');
+    expect(await lab.db({}, lab.pool(1, { [option]: true })).transaction(write())).toBe('done');
+    expect(await lab.notes()).toEqual([1]);
+  });
+
   test('is itself retried', async () => {
     lab.strike('COMMIT', 'cut after').then(() => lab.strike('pg_xact_status', 'cut after'));
     expect(await lab.db().transaction(write())).toBe('done');

@@ -31,11 +31,13 @@ const RUN_AND_LINEAGE = `${RUN}, (pg_control_system()).system_identifier, left(p
 const PROBE = 'SELECT pg_current_xact_id()';
 
 /** Asking for an id of its own shows which are not given out yet, and fails on a standby. */
-const STATUS = `CASE WHEN pg_current_xact_id() <= $1 THEN 'aborted' ELSE pg_xact_status($1) END`;
+const statusOf = (xid: string): string =>
+  `CASE WHEN pg_current_xact_id() <= ${xid} THEN 'aborted' ELSE pg_xact_status(${xid}) END`;
 
 /** A COMMIT that never arrived leaves its session waiting, with its locks, until TCP gives up. */
-const END_STRANDED_SESSION = `SELECT pg_terminate_backend(pid) FROM pg_stat_activity
-  WHERE backend_xid = $1::xid8::xid AND state LIKE 'idle in transaction%'`;
+const endStrandedSession = (xid: string): string =>
+  `SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+   WHERE backend_xid = ${xid}::xid AND state LIKE 'idle in transaction%'`;
 
 /** The application's type parsers must not touch these values. */
 const AS_TEXT = { getTypeParser: () => String };
@@ -44,10 +46,9 @@ const AS_TEXT = { getTypeParser: () => String };
 export async function readRow(
   session: Session<PoolClient>,
   text: string,
-  values?: string[],
 ): Promise<string[] | undefined> {
   const results: QueryArrayResult | QueryArrayResult[] = await session.exchange((client) =>
-    client.query({ text, values, rowMode: 'array', types: AS_TEXT }),
+    client.query({ text, rowMode: 'array', types: AS_TEXT }),
   );
   return [results].flat().at(-1)?.rows[0];
 }
@@ -79,12 +80,14 @@ export async function fateOf(
   origin: Server,
   session: Session<PoolClient>,
 ): Promise<Fate> {
-  const { columns } = origin;
-  const [status, ...rest] = (await readRow(session, `SELECT ${STATUS}, ${columns}`, [id])) ?? [];
+  // Not a parameter, since a pool with `binary` set would then get the answer in binary.
+  const xid = `'${BigInt(id)}'::xid8`;
+  const [status, ...rest] =
+    (await readRow(session, `SELECT ${statusOf(xid)}, ${origin.columns}`)) ?? [];
   const server = toRun(rest);
   if (server.startedAt === origin.startedAt && server.recoveredAt === origin.recoveredAt) {
     if (status === 'in progress') {
-      await readRow(session, END_STRANDED_SESSION, [id]).catch(() => session.throwIfEnded());
+      await readRow(session, endStrandedSession(xid)).catch(() => session.throwIfEnded());
     }
     return (status ?? 'unknown') as Fate;
   }
