@@ -23,7 +23,7 @@ export default defineConfig({
         },
       },
       {
-        // These install or start something: a database, a broker, a browser, the packed package.
+        // These take minutes, or install or start something: a database, a broker, a browser.
         extends: true,
         test: {
           name: 'system',

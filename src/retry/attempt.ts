@@ -7,16 +7,16 @@ export class Attempt implements AttemptContext {
   declare controller?: AbortController;
   /** While true, a timeout aborts the signal but the call still waits for the attempt's outcome. */
   declare mustSettle?: boolean;
-  readonly #call: { listen(): void };
+  readonly #cutoff: { listen(): void } | undefined;
 
-  constructor(attempt: number, call: { listen(): void }) {
+  constructor(attempt: number, cutoff: { listen(): void } | undefined) {
     this.attempt = attempt;
-    this.#call = call;
+    this.#cutoff = cutoff;
   }
 
   get signal(): AbortSignal {
     this.controller ??= new AbortController();
-    this.#call.listen();
+    this.#cutoff?.listen();
     return this.controller.signal;
   }
 

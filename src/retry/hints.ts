@@ -41,13 +41,16 @@ function parseNumber(text: string): number {
 /** The three forms of an HTTP date. `Date.parse` alone takes `-1`, and one form as local time. */
 function parseDate(text: string): number {
   if (!/^[a-z]{3,9},? [\w -]{6,11} \d\d:\d\d:\d\d (GMT|\d{4})$/i.test(text)) return NaN;
-  return Date.parse(text.replace(/-(\d\d) /, '-20$1 ').replace(/\d{4}$/, '$& GMT'));
+  // A two-digit year is the latest one that is at most 50 years ahead.
+  const latest = new Date().getUTCFullYear() + 50;
+  const fullYear = (_: string, year: string): string => `-${latest - ((latest - +year) % 100)} `;
+  return Date.parse(text.replace(/-(\d\d) /, fullYear).replace(/\d{4}$/, '$& GMT'));
 }
 
 /** Seconds until every used-up quota of a `RateLimit` header has more. */
 function parseRateLimit(text: string): number {
   return text
-    .replace(/"[^"]*"/g, '')
+    .replace(/"(\\.|[^"\\])*"/g, '')
     .split(',')
     .filter((quota) => /; *r=0 *(;|$)/.test(quota))
     .reduce((most, quota) => Math.max(most, Number(/; *t=(\d+) *(;|$)/.exec(quota)?.[1] ?? 0)), 0);

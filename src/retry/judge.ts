@@ -16,7 +16,8 @@ export class Judge {
   delay = 0;
   waited = 0;
   /** Whether the last failure is a sign that the dependency is unwell. */
-  unhealthy = false;
+  private unhealthy = false;
+  private failedAt = 0;
   private errors: unknown[] = [];
   private hint: number | undefined;
   private final: Entry['final'];
@@ -35,6 +36,7 @@ export class Judge {
     const { signal } = call.policy;
     const error = thrown instanceof PermanentError ? thrown.cause : thrown;
     call.settle();
+    this.failedAt = call.clock.now();
     call.error = error;
     this.errors = this.errors.slice(1 - REMEMBERED_ERRORS).concat([error]);
     this.hint = hintOf(error);
@@ -46,7 +48,7 @@ export class Judge {
     // An abort must not hide the news that the work may have been applied.
     const aborted = signal?.aborted && (this.final !== 'unsafe' || error === signal.reason);
     if (aborted) call.reason = 'aborted';
-    return !aborted && !this.final && !this.isPolling();
+    return !!call.policy.shouldRetry && !call.reason && !this.final && !this.isPolling();
   }
 
   /** Sets `delay`, or stops the call. `answer` is what `shouldRetry` said. */
@@ -74,6 +76,19 @@ export class Judge {
   /** A wait that cannot fit is not begun. */
   checkDeadline(): void {
     if (this.delay >= this.timeLeft()) this.call.stop('timeout');
+  }
+
+  /** Returns a promise if the gate holds the retry back. */
+  afterBackoff(): Promise<unknown> | undefined {
+    const { call } = this;
+    if (call.reason) return undefined;
+    // A finished wait counts in full, even where timers are faked and the clock is not.
+    this.failedAt = Math.min(this.failedAt, call.clock.now() - this.delay);
+    return this.unhealthy ? call.gate?.hold(call) : undefined;
+  }
+
+  countWait(): void {
+    this.waited += this.call.clock.now() - this.failedAt;
   }
 
   /** Leaves the call's story on its error, for `retryInfo` and for the calls around this one. */
@@ -108,9 +123,9 @@ export class Judge {
   }
 
   private timeLeft(): number {
-    const { deadline, policy } = this.call;
-    if (deadline === undefined) return Infinity;
+    const { cutoff, policy, clock } = this.call;
+    if (!cutoff || !policy.totalTimeout) return Infinity;
     // The second term holds under fake timers that leave `performance.now` alone.
-    return Math.min(deadline - policy.clock.now(), (policy.totalTimeout as number) - this.waited);
+    return Math.min(cutoff.deadline - clock.now(), policy.totalTimeout - this.waited);
   }
 }

@@ -1,43 +1,54 @@
+import type { Schedule } from '../backoff/schedule.ts';
 import { Call, type Work } from './call.ts';
 import { NotReadyError, permanent } from './errors.ts';
 import type { Gate } from './gate.ts';
 import { Judge } from './judge.ts';
-import type { FailureEvent, ShouldRetry, Verdict } from './options.ts';
-import type { Policy } from './policy.ts';
+import type { FailureEvent, Verdict } from './options.ts';
+import { type Policy, policyForCall } from './policy.ts';
+import { check, FUNCTION } from './rules.ts';
 
-/** Runs `work` under `policy`. Everything in dasi that retries comes through here. */
-export function execute<T>(work: Work<T>, policy: Policy, gate?: Gate): Promise<T> {
+/**
+ * Runs `work` under `base`, with the caller's unchecked `options` laid over it. Everything in dasi
+ * that retries comes through here. Bad input rejects, as it would in an async function.
+ */
+export function execute<T>(
+  work: Work<T>,
+  base: Policy | undefined,
+  gate?: Gate,
+  options?: Schedule,
+): Promise<T> {
+  let policy: Partial<Policy>;
+  try {
+    if (typeof work !== 'function') check('the operation', work, FUNCTION);
+    policy = base && options === undefined ? base : policyForCall(base, options);
+  } catch (error) {
+    return Promise.reject(error);
+  }
   const call = new Call(policy.until ? polling(work, policy.until) : work, policy, gate);
+  const admitted = gate?.admit(call);
   // Most calls succeed at once, and `.then` is cheaper for them than an async function.
-  return call.start().then(
+  return (admitted ? admitted.then(() => call.attempt()) : call.attempt()).then(
     (value) => call.succeed(value),
-    (error) => keepTrying(call, error, gate),
+    (error) => keepTrying(call, error),
   );
 }
 
 /** The loop. It begins when the first attempt has failed, or could not be made. */
-async function keepTrying<T>(call: Call<T>, thrown: unknown, gate?: Gate): Promise<T> {
-  const { policy } = call;
+async function keepTrying<T>(call: Call<T>, thrown: unknown): Promise<T> {
   const judge = new Judge(call);
   try {
     while (call.running) {
-      const waitedBefore = judge.waited;
-      const failedAt = policy.clock.now();
-      const shouldRetry = judge.hear(thrown) && policy.shouldRetry;
-      judge.decide(shouldRetry ? await ask(call, shouldRetry) : undefined);
-      if (call.reason) break;
-
-      if (policy.onRetry || policy.observer) {
+      judge.decide(judge.hear(thrown) ? await askShouldRetry(call) : undefined);
+      if (!call.reason && (call.policy.onRetry || call.policy.observer)) {
         await announceRetry(call, judge);
         judge.checkDeadline();
       }
-      if (!call.reason) await sleep(call, judge.delay);
-      // A finished wait counts in full, even where timers are faked and the clock is not.
-      const slept = call.reason ? 0 : judge.delay;
-      const held = !call.reason && judge.unhealthy && gate?.hold(call);
-      if (held) await held;
-      judge.waited = waitedBefore + Math.max(slept, policy.clock.now() - failedAt);
       if (call.reason) break;
+
+      await sleep(call, judge.delay);
+      const held = judge.afterBackoff();
+      if (held) await held;
+      judge.countWait();
 
       try {
         return call.succeed(await call.attempt());
@@ -49,11 +60,7 @@ async function keepTrying<T>(call: Call<T>, thrown: unknown, gate?: Gate): Promi
     call.close();
     throw together(call.error, callbackError);
   }
-  try {
-    return await giveUp(call, judge);
-  } finally {
-    call.close();
-  }
+  return giveUp(call, judge).finally(() => call.close());
 }
 
 async function giveUp<T>(call: Call<T>, judge: Judge): Promise<T> {
@@ -62,7 +69,7 @@ async function giveUp<T>(call: Call<T>, judge: Judge): Promise<T> {
   if (!reason || reason === 'aborted') throw policy.signal?.reason;
   call.leaveGate();
   // A fallback for a timeout would be useless if that same timeout cut it short.
-  if (reason === 'timeout') call.cancelDeadline?.();
+  if (reason === 'timeout') call.cutoff?.cancelDeadline?.();
 
   const info = judge.conclude(reason);
   const event = { ...describe(call, judge), reason };
@@ -80,11 +87,8 @@ async function giveUp<T>(call: Call<T>, judge: Judge): Promise<T> {
   throw reason === 'unsafe' ? error : call.error;
 }
 
-function ask(call: Call, shouldRetry: ShouldRetry): Promise<Verdict> {
-  const question = () => shouldRetry(call.error, { attempt: call.attempts });
-  if (!call.reason) return callBack(call, question);
-  // Out of time, so only a ready 'unsafe' matters: it keeps outer calls from repeating the work.
-  return Promise.race([(async () => question())(), true]).catch(() => true);
+function askShouldRetry(call: Call): Promise<Verdict> {
+  return callBack(call, () => call.policy.shouldRetry?.(call.error, { attempt: call.attempts }));
 }
 
 function announceRetry(call: Call, judge: Judge): Promise<unknown> | undefined {
@@ -96,7 +100,7 @@ function announceRetry(call: Call, judge: Judge): Promise<unknown> | undefined {
 
 function sleep(call: Call, delay: number): Promise<void> {
   // Even a wait of 0 takes a timer, so that endless retries cannot starve the event loop.
-  return call.wait<void>((done) => call.policy.clock.schedule(done, delay));
+  return call.wait<void>((done) => call.clock.schedule(done, delay));
 }
 
 /** Awaits a user's callback. An abort or timeout that cuts it short becomes the call's error. */

@@ -5,11 +5,13 @@ import {
   assignOptions,
   BOOLEAN,
   COUNT,
+  checkOptions,
   DURATION,
   FUNCTION,
   isDuration,
   LIMIT,
   OBJECT,
+  type Rule,
   type Rules,
   refuse,
   STRING,
@@ -28,47 +30,91 @@ export interface Policy extends RetryOptions<unknown, unknown> {
   contention?: ((error: unknown) => Schedule | undefined) | undefined;
 }
 
-export const RETRY_RULES: Rules = {
-  maxAttempts: COUNT,
-  baseDelay: DURATION,
-  factor: [(value) => isDuration(value) && value >= 1, 'a number, 1 or more'],
-  backoff: [
-    (value) =>
-      Array.isArray(value) ? value.length > 0 && value.every(isDuration) : FUNCTION[0](value),
-    'a list of milliseconds or a function',
-  ],
-  jitter: [
-    (value) =>
-      Array.isArray(value)
-        ? value.length === 2 && value[0] <= value[1] && value[1] > 0 && value.every(isDuration)
-        : value === 'full' || value === 'equal' || value === 'none' || value === 'decorrelated',
-    'full, equal, none, decorrelated or [low, high]',
-  ],
-  maxDelay: LIMIT,
-  minDelay: DURATION,
-  attemptTimeout: TIMEOUT,
-  totalTimeout: TIMEOUT,
-  signal: [(value) => !!(value as AbortSignal | null)?.addEventListener, 'an AbortSignal'],
-  shouldRetry: FUNCTION,
-  until: FUNCTION,
-  maxRetryAfter: LIMIT,
-  retryNested: BOOLEAN,
-  fallback: FUNCTION,
-  onRetry: FUNCTION,
-  onGiveUp: FUNCTION,
-  observer: OBJECT,
-  name: STRING,
-  clock: [
-    (value) => !!(value as Clock | null)?.now && !!(value as Clock).schedule,
-    'an object with now and schedule',
-  ],
-  random: FUNCTION,
+const FACTOR: Rule = [(value) => isDuration(value) && value >= 1, 'a number, 1 or more'];
+const BACKOFF: Rule = [
+  (value) =>
+    Array.isArray(value) ? value.length > 0 && value.every(isDuration) : FUNCTION[0](value),
+  'a list of milliseconds or a function',
+];
+const JITTER: Rule = [
+  (value) =>
+    Array.isArray(value)
+      ? value.length === 2 && value[0] <= value[1] && value[1] > 0 && value.every(isDuration)
+      : value === 'full' || value === 'equal' || value === 'none' || value === 'decorrelated',
+  'full, equal, none, decorrelated or [low, high]',
+];
+const SIGNAL: Rule = [(value) => !!(value as AbortSignal)?.addEventListener, 'an AbortSignal'];
+const CLOCK: Rule = [(value) => !!(value as Clock)?.now && !!(value as Clock).schedule, 'a Clock'];
+
+/** A switch and not a table, since `retry` asks on every call and this is three times as fast. */
+function ruleFor(name: string): Rule | undefined {
+  switch (name) {
+    case 'maxAttempts':
+      return COUNT;
+    case 'signal':
+      return SIGNAL;
+    case 'baseDelay':
+    case 'minDelay':
+      return DURATION;
+    case 'maxDelay':
+    case 'maxRetryAfter':
+      return LIMIT;
+    case 'attemptTimeout':
+    case 'totalTimeout':
+      return TIMEOUT;
+    case 'factor':
+      return FACTOR;
+    case 'backoff':
+      return BACKOFF;
+    case 'jitter':
+      return JITTER;
+    case 'shouldRetry':
+    case 'until':
+    case 'fallback':
+    case 'onRetry':
+    case 'onGiveUp':
+    case 'random':
+      return FUNCTION;
+    case 'retryNested':
+      return BOOLEAN;
+    case 'observer':
+      return OBJECT;
+    case 'name':
+      return STRING;
+    case 'clock':
+      return CLOCK;
+    default:
+      return undefined;
+  }
+}
+
+/** Every option has a slot, because adding a property to a copy costs as much as twenty calls. */
+export const DEFAULT_POLICY: Policy = {
+  maxAttempts: undefined,
+  baseDelay: undefined,
+  factor: undefined,
+  backoff: undefined,
+  jitter: undefined,
+  maxDelay: undefined,
+  minDelay: undefined,
+  attemptTimeout: undefined,
+  totalTimeout: undefined,
+  signal: undefined,
+  shouldRetry: undefined,
+  until: undefined,
+  maxRetryAfter: undefined,
+  retryNested: undefined,
+  fallback: undefined,
+  onRetry: undefined,
+  onGiveUp: undefined,
+  observer: undefined,
+  name: undefined,
+  random: undefined,
+  clock: systemClock,
 };
 
-/** Every option has a slot, because adding a property to a copy is ten times slower than the call. */
-export const DEFAULT_POLICY: Policy = /* @__PURE__ */ Object.fromEntries(
-  Object.keys(RETRY_RULES).map((name) => [name, name === 'clock' ? systemClock : undefined]),
-) as unknown as Policy;
+export const RETRY_RULES: Rules = /* @__PURE__ */ (() =>
+  Object.fromEntries(Object.keys(DEFAULT_POLICY).map((name) => [name, ruleFor(name) as Rule])))();
 
 /**
  * `base` overridden by `options`, which are checked against `rules`. An adapter passes rules for
@@ -79,8 +125,20 @@ export function resolvePolicy<P extends Policy>(
   options: Schedule | undefined,
   rules: Rules = RETRY_RULES,
 ): P {
-  if (options === undefined) return base;
-  const policy = assignOptions({ ...base }, options, rules);
+  return options === undefined
+    ? base
+    : reconcile(assignOptions({ ...base }, options, rules), options);
+}
+
+/** `resolvePolicy` for the hot path: only the core's options, and a base only if there is one. */
+export function policyForCall(base: Policy | undefined, options: Schedule = {}): Partial<Policy> {
+  const overridden = base && { ...base };
+  checkOptions(options, ruleFor, overridden);
+  return reconcile(overridden ?? { ...options }, options);
+}
+
+/** Refuses options that contradict each other, and lets `baseDelay` displace an inherited list. */
+function reconcile<P extends Schedule>(policy: P, options: Schedule): P {
   if (policy.backoff) {
     if ((options.baseDelay ?? options.factor) !== undefined) {
       if (options.backoff) refuse('backoff replaces baseDelay and factor; give one or the other');

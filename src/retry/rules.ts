@@ -24,13 +24,14 @@ export const BOOLEAN: Rule = [(value) => typeof value === 'boolean', 'a boolean'
 export const STRING: Rule = [(value) => typeof value === 'string', 'a string'];
 export const OBJECT: Rule = [(value) => typeof value === 'object' && !!value, 'an object'];
 
-/** Other libraries' names for our options. */
+/** What to use in place of other libraries' names, and of options that are not one call's. */
 const OUR_NAME: Record<string, string> = {
   retries: 'maxAttempts',
   maxRetries: 'maxAttempts',
   timeout: 'attemptTimeout or totalTimeout',
   minTimeout: 'baseDelay',
   maxTimeout: 'maxDelay',
+  concurrency: 'createRetrier',
 };
 
 export function refuse(problem: string): never {
@@ -44,20 +45,29 @@ export function check(name: string, value: unknown, rule: Rule): void {
   }
 }
 
-/** Checks each option that is not `undefined` against its rule, and copies it to `target`. */
-export function assignOptions<T extends object>(target: T, options: object, rules: Rules): T {
-  check('options', options, OBJECT);
+/** Checks each option that is not `undefined` against its rule, and copies it to any `target`. */
+export function checkOptions(
+  options: object,
+  ruleFor: (name: string) => Rule | undefined,
+  target?: object,
+): void {
+  if (typeof options !== 'object' || !options) check('options', options, OBJECT);
   for (const name in options) {
     const value = (options as Record<string, unknown>)[name];
     if (value === undefined) continue;
-    const rule = rules[name];
-    if (!Array.isArray(rule)) {
-      const ours = OUR_NAME[name];
-      refuse(`unknown option ${name}${ours ? `; use ${ours}` : ''}`);
-    }
-    check(name, value, rule as Rule);
-    (target as Record<string, unknown>)[name] = value;
+    check(name, value, ruleFor(name) ?? refuseUnknown(name));
+    if (target) (target as Record<string, unknown>)[name] = value;
   }
+}
+
+function refuseUnknown(name: string): never {
+  const ours = OUR_NAME[name];
+  refuse(`unknown option ${name}${typeof ours === 'string' ? `; use ${ours}` : ''}`);
+}
+
+/** `target`, after each of `options` has been checked against `rules` and copied to it. */
+export function assignOptions<T extends object>(target: T, options: object, rules: Rules): T {
+  checkOptions(options, (name) => (Object.hasOwn(rules, name) ? rules[name] : undefined), target);
   return target;
 }
 

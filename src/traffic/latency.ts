@@ -14,7 +14,7 @@ const DRIFT_TIME = 30_000;
  */
 export class LatencyWatch {
   /** The latest attempt's duration. Never 0, so that it can be scaled. */
-  latest = Infinity;
+  latest = 1;
   private best = Infinity;
   /** How long the timeouts took; 0 if there were none. */
   private timeout = 0;

@@ -10,11 +10,20 @@ import { RetryWindow } from './window.ts';
 /** While all is well, one attempt in this many is timed: a clock costs as much as a whole call. */
 const SAMPLE_EVERY = 64;
 
+/** While it is down, first attempts stand in for probes, all but one in this many. */
+const PROBE_EVERY = 100;
+
 /** Calls with fewer attempts go first, so hopeless ones cannot starve the rest. Up to this many. */
 const RANKS = 4;
 
 /** How long, in milliseconds, a retry that is due waits for a success to go in after. */
 const TURN_WAIT = 200;
+
+/**
+ * A retry stops taking up room once an attempt begun this many milliseconds after it has succeeded:
+ * it is long work, not a sign of a queue.
+ */
+const OVERTAKEN = 1000;
 
 /** What the pacer needs to know about the other calls. */
 export interface Load {
@@ -29,12 +38,16 @@ export class Pacer {
   queued = 0;
   private readonly lines = Array.from({ length: RANKS }, () => new Line<() => void>());
   private readonly window = new RetryWindow();
+  /** When each retry that takes up room in the window was let go. */
+  private readonly inFlight = new Line<number>();
   private readonly options: PacingOptions;
   private readonly load: Load;
   private readonly clock: Clock;
   private readonly random: () => number;
-  private retriesInFlight = 0;
-  private attempts = 0;
+  /** Whether the window has filled up since the last failure, so that most attempts can be ignored. */
+  private calm = true;
+  private untilSample = 0;
+  private sinceProbe = 0;
   private lastSentAt = -Infinity;
   /** Multiplies the gap, so that processes do not fall into step. */
   private stretch = 1;
@@ -52,7 +65,7 @@ export class Pacer {
     const ticket = ticketOf(call);
     // New calls can take all that a rate limit has. A retry beats them by going in just ahead of one.
     const losingOut = call.attempts > 1 && this.load.crowded;
-    if (!this.queued && !losingOut && this.window.hasRoom(this.retriesInFlight)) {
+    if (!this.queued && !losingOut && this.window.hasRoom(this.inFlight.size)) {
       this.enterWindow(ticket);
     } else if (this.queued >= (this.options.maxQueued ?? 10_000)) {
       call.stop('paced');
@@ -63,26 +76,36 @@ export class Pacer {
   }
 
   attemptStarting(call: Call): void {
-    const { window } = this;
-    const sampled = this.attempts === 0;
-    this.attempts = (this.attempts + 1) % SAMPLE_EVERY;
-    if (!sampled && !this.queued && !window.troubled) return;
-    const now = this.clock.now();
-    ticketOf(call).start = window.start(now);
-    if (window.down) this.lastSentAt = now;
-    if (this.queued) this.setTimer();
+    if (!this.calm || --this.untilSample <= 0) this.watch(call);
   }
 
   attemptEnded(call: Call, health: Health): void {
+    if (!this.calm || health !== 'good' || call.ticket) this.learnFrom(call, health);
+  }
+
+  private watch(call: Call): void {
+    const now = this.clock.now();
+    this.untilSample = SAMPLE_EVERY;
+    ticketOf(call).start = this.window.start(now);
+    if (this.window.down && ++this.sinceProbe < PROBE_EVERY) this.lastSentAt = now;
+    if (this.queued) this.setTimer();
+  }
+
+  private learnFrom(call: Call, health: Health): void {
     const { window } = this;
     const ticket = call.ticket as Ticket | undefined;
     const start = ticket?.start;
     const end = start ? this.clock.now() : 0;
     if (health === 'good') {
-      window.succeeded(start, end, !!ticket?.inWindow);
-      window.limitTo(this.load.inProgress, this.queued > 0);
+      window.succeeded(start, end, !!ticket?.sent);
+      if (start) this.forgetSentBefore(start.time - OVERTAKEN);
+      if (window.limitTo(this.load.inProgress) && !this.queued) {
+        window.recovered();
+        this.calm = true;
+      }
     } else if (health === 'bad') {
-      window.failed(start, end, !!ticket?.inWindow);
+      this.calm = false;
+      window.failed(start, end, !!ticket?.sent);
       if (ticket?.lastAttempt) call.stop('paced');
     }
     if (ticket) this.leaveWindow(ticket);
@@ -94,7 +117,7 @@ export class Pacer {
   /** A call that was let go may end before it makes its attempt. */
   release(call: Call): void {
     const ticket = call.ticket as Ticket | undefined;
-    if (!ticket?.inWindow) return;
+    if (!ticket?.sent) return;
     this.leaveWindow(ticket);
     this.fillWindow();
   }
@@ -120,6 +143,7 @@ export class Pacer {
     };
     const send = (): void => {
       this.lastSentAt = clock.now();
+      this.sinceProbe = 0;
       this.stretch = 0.5 + this.random();
       ticket.patience = Math.max(patience - (this.lastSentAt - since), 0);
       this.enterWindow(ticket);
@@ -136,26 +160,29 @@ export class Pacer {
     }, patience);
     const place = line.join(send);
     // An old gap has long run out, but a crowd's turn is yet to come.
-    if (!this.queued)
-      this.lastSentAt = Math.max(this.lastSentAt, since - window.gap * this.stretch);
+    const gapAgo = since - window.gap * this.stretch;
+    if (!this.queued) this.lastSentAt = Math.max(this.lastSentAt, gapAgo);
     this.queued++;
+    this.calm = false;
     this.setTimer();
     return leave;
   }
 
   private enterWindow(ticket: Ticket): void {
-    ticket.inWindow = true;
-    this.retriesInFlight++;
+    ticket.sent = this.inFlight.join(this.clock.now());
   }
 
   private leaveWindow(ticket: Ticket): void {
-    if (ticket.inWindow) this.retriesInFlight--;
-    ticket.inWindow = false;
-    ticket.start = undefined;
+    if (ticket.sent) this.inFlight.leave(ticket.sent);
+    ticket.sent = ticket.start = undefined;
+  }
+
+  private forgetSentBefore(time: number): void {
+    while ((this.inFlight.first ?? Infinity) < time) this.inFlight.shift();
   }
 
   private fillWindow(): void {
-    while (this.queued && this.window.hasRoom(this.retriesInFlight)) this.sendNext();
+    while (this.queued && this.window.hasRoom(this.inFlight.size)) this.sendNext();
     this.setTimer();
   }
 

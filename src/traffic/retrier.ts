@@ -1,7 +1,6 @@
 import { execute } from '../retry/loop.ts';
 import type { Operation, RetryOptions } from '../retry/options.ts';
 import { DEFAULT_POLICY, resolvePolicy } from '../retry/policy.ts';
-import { checkAndExecute } from '../retry/retry.ts';
 import { check, FUNCTION } from '../retry/rules.ts';
 import { TRAFFIC_RULES, type TrafficOptions } from './options.ts';
 import { type Stats, Traffic, type TrafficPolicy } from './traffic.ts';
@@ -33,7 +32,7 @@ export function createRetrier<F = never>(options?: RetrierOptions<F>): Retrier<F
   const base = resolvePolicy<TrafficPolicy>(DEFAULT_POLICY, options, TRAFFIC_RULES);
   const traffic = new Traffic(base);
   return {
-    run: (operation, overrides) => checkAndExecute(operation, overrides, base, traffic),
+    run: (operation, overrides) => execute(operation, base, traffic, overrides),
     wrap<This, Args extends unknown[], R, G>(
       fn: (this: This, ...args: Args) => R,
       overrides?: RetryOptions<Awaited<R>, G>,

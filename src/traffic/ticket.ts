@@ -1,11 +1,12 @@
 import type { Call } from '../retry/call.ts';
+import type { Place } from './line.ts';
 
 /** What the traffic controls note about one call. A healthy call usually needs none. */
 export class Ticket {
   /** Whether it holds one of `concurrency`'s places. */
   hasPlace = false;
-  /** Whether its retry has been let go, and takes up room in the window. */
-  inWindow = false;
+  /** Set from when its retry is let go until that retry ends: the time, in a list of such times. */
+  sent: Place<number> | undefined;
   /** Whether the pacer's time for it is up. */
   lastAttempt = false;
   /** How much longer the pacer may hold it; `undefined` until it is first held. */

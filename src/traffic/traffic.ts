@@ -98,6 +98,7 @@ export class Traffic implements Gate, Load, TrafficGauge {
   release(call: Call): void {
     this.ended++;
     if (call.reason && call.reason !== 'aborted') this.gaveUp++;
+    if (!call.ticket) return;
     this.pacer?.release(call);
     this.concurrency?.leave(call);
   }

@@ -38,6 +38,8 @@ export class RetryWindow {
   /** Failures per success that are not the retries' doing. */
   private flakiness = USUAL_FLAKINESS;
   private failuresInARow = 0;
+  /** Whether any of those failures was a retry's. */
+  private retryFailed = false;
   private failuresHeldBack = 0;
   private readonly latency = new LatencyWatch();
 
@@ -51,12 +53,7 @@ export class RetryWindow {
     return Math.min(this.beat / size, this.longestGap);
   }
 
-  /** Whether each attempt is worth timing. */
-  get troubled(): boolean {
-    return this.failuresInARow > 0 || this.latency.overloaded;
-  }
-
-  /** Whether it is plainly down, so that a retry would show nothing that any attempt does not. */
+  /** Whether it is plainly down, so that a retry would show little that a first attempt does not. */
   get down(): boolean {
     return this.inOutage || (this.failuresInARow > 0 && this.latency.overloaded);
   }
@@ -68,7 +65,9 @@ export class RetryWindow {
 
   /** `start` and `end` are known only for an attempt that was timed. */
   succeeded(start: Start | undefined, end: number, isRetry: boolean): void {
-    const { latency, inOutage } = this;
+    const { latency } = this;
+    // Where first attempts all fail and retries all succeed, it was no outage.
+    const inOutage = this.inOutage && (this.retryFailed || !isRetry);
     const slow = start && latency.succeeded(start.time, end);
     if (slow) {
       if (isRetry) this.spend(0.5, true);
@@ -87,6 +86,7 @@ export class RetryWindow {
     }
     if (start?.heldBack || inOutage) this.failuresHeldBack = 0;
     this.failuresInARow = 0;
+    this.retryFailed = false;
     this.successes++;
   }
 
@@ -94,6 +94,7 @@ export class RetryWindow {
     const overload =
       start && this.latency.failed(start.time, end, start.successes === this.successes);
     this.failuresInARow++;
+    this.retryFailed ||= isRetry;
     if (start?.heldBack) this.failuresHeldBack++;
     this.spend(1, isRetry || (this.down && !!start?.heldBack));
     if (overload) this.credit = Math.min(this.credit, creditFor(this.trickleSize));
@@ -101,13 +102,15 @@ export class RetryWindow {
     if (overload || this.inOutage) this.flakiness = 0;
   }
 
-  /** Credit beyond what the calls in progress could use is dropped, so that none is saved up. */
-  limitTo(callsInProgress: number, anyHeld: boolean): void {
-    if (this.credit < SPARE + callsInProgress) return;
-    this.credit = SPARE + callsInProgress;
-    if (anyHeld) return;
+  /** Drops credit that the calls in progress could not use. Returns whether the window is full. */
+  limitTo(callsInProgress: number): boolean {
+    this.credit = Math.min(this.credit, SPARE + callsInProgress);
+    return this.credit === SPARE + callsInProgress;
+  }
+
+  recovered(): void {
     this.latency.recovered();
-    if (this.flakiness < USUAL_FLAKINESS) this.flakiness = USUAL_FLAKINESS;
+    this.flakiness = Math.max(this.flakiness, USUAL_FLAKINESS);
   }
 
   /** Only probes narrow the window below a trickle: a crowd's failures are one piece of news. */
