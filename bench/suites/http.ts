@@ -72,10 +72,10 @@ export default {
     return { context: `http://127.0.0.1:${port}`, tearDown: () => server.kill() };
   },
   comparisons: [
-    compare('A small GET', CLIENTS, 4000, '/small'),
-    compare('A small POST', CLIENTS, 3000, '/small', order),
-    compare('A small POST given as a Request', REQUEST_CLIENTS, 3000, '/small', order),
-    compare('A 100 MB download', CLIENTS, 3, '/large'),
-    compare('A 100 MB upload', CLIENTS, 3, '/small', () => Buffer.alloc(100_000_000, 'x')),
+    compare('A small GET', CLIENTS, 3000, '/small'),
+    compare('A small POST', CLIENTS, 2000, '/small', order),
+    compare('A small POST given as a Request', REQUEST_CLIENTS, 2000, '/small', order),
+    compare('A 100 MB download', CLIENTS, 2, '/large'),
+    compare('A 100 MB upload', CLIENTS, 2, '/small', () => Buffer.alloc(100_000_000, 'x')),
   ],
 } satisfies Suite<string>;

@@ -1,29 +1,29 @@
-import { Traffic } from '../traffic/traffic.ts';
-import type { HttpPolicy } from './options.ts';
+import { Traffic, type TrafficPolicy } from '../traffic/traffic.ts';
 
 const MOST_KEYS = 1000;
 
 /** The traffic state of each key. Past `MOST_KEYS`, the idle ones used longest ago are dropped. */
 export class Destinations {
-  /** In the order of their last use. */
+  /** Once it is full, a key moves to the end when it is used. */
   readonly #byKey = new Map<string | undefined, Traffic>();
-  readonly #policy: HttpPolicy;
+  readonly #policy: TrafficPolicy;
 
-  constructor(policy: HttpPolicy) {
+  constructor(policy: TrafficPolicy) {
     this.#policy = policy;
   }
 
-  trafficTo(url: URL | undefined): Traffic {
-    const policy = this.#policy;
-    const key = url && (policy.key ? policy.key(url) : url.origin);
-    // A custom key may hold a secret, so it is never the name.
-    const traffic =
-      this.#byKey.get(key) ?? new Traffic({ ...policy, name: policy.name ?? url?.origin });
-    this.#byKey.delete(key);
+  /** `name` labels the key's traffic if it is new. A custom key may hold a secret, so it cannot. */
+  trafficTo(key: string | undefined, name: string | undefined): Traffic {
+    const byKey = this.#byKey;
+    let traffic = byKey.get(key);
+    if (traffic && byKey.size < MOST_KEYS) return traffic;
+
+    traffic ??= new Traffic({ ...this.#policy, name });
+    byKey.delete(key);
     // A request adds at most one key, so looking at two shrinks the map after a burst.
     this.#dropOldest();
     this.#dropOldest();
-    this.#byKey.set(key, traffic);
+    byKey.set(key, traffic);
     return traffic;
   }
 

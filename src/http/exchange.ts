@@ -1,17 +1,23 @@
 import type { Attempt } from '../retry/attempt.ts';
 import { isRetryable } from '../retry/classify.ts';
 import { wasNeverSent } from '../retry/delivery.ts';
-import { type ForeignError, isObject, NotReadyError, permanent } from '../retry/errors.ts';
+import {
+  type ForeignError,
+  findInCauses,
+  isObject,
+  NotReadyError,
+  permanent,
+} from '../retry/errors.ts';
 import type { Gate } from '../retry/gate.ts';
 import { markUnsafe, shareEntry } from '../retry/ledger.ts';
 import { execute } from '../retry/loop.ts';
-import { hasBadCertificate, isFetchFailure } from '../retry/network.ts';
+import { hasBadCertificate, isFetchFailure, matches } from '../retry/network.ts';
 import { refuse } from '../retry/rules.ts';
 import { Cancellation } from './cancellation.ts';
 import type { HttpPolicy, ResponseVerdict } from './options.ts';
 import type { Outgoing } from './outgoing.ts';
 import { canFollowByHand, isRedirect, nextHop } from './redirect.ts';
-import { buffered, cancel, relabel, shortened } from './response.ts';
+import { buffered, cancel, markAnswerUnsafe, relabel, shortened } from './response.ts';
 import { isFailure, isTransient, ResponseError, showsNotApplied } from './status.ts';
 import { Upload } from './upload.ts';
 
@@ -56,7 +62,7 @@ export class Exchange {
     try {
       result = await execute((attempt) => this.#attempt(attempt), this.#policy, gate);
     } catch (error) {
-      if (this.#cancellation.inDoubt) markUnsafe(error);
+      if (this.#cancellation.inDoubt) markWithCause(error);
       if (error instanceof NotReadyError) result = error.value;
       if (!this.#isOwn(error)) throw error;
       result = error.response;
@@ -91,7 +97,10 @@ export class Exchange {
     let response: Response | undefined;
     let verdict: ResponseVerdict;
     try {
-      const init = { ...outgoing.init, body, signal, redirect: byHand ? 'manual' : redirect };
+      const init = Object.assign({}, outgoing.init);
+      if (body) init.body = body;
+      if (signal) init.signal = signal;
+      if (byHand) init.redirect = 'manual';
       const send = this.#fetch;
       response = await send(outgoing.input, init);
       if (byHand && isRedirect(response)) response = await this.#follow(response, signal);
@@ -104,7 +113,8 @@ export class Exchange {
       if (outgoing.isIdempotent) throw error;
       const atFirstHop = !response && !signal?.aborted && (byHand || redirect !== 'follow');
       const isHopeless = atFirstHop && cannotBeSent(error);
-      if (isHopeless || (atFirstHop && wasNeverSent(error))) cancellation.inDoubt = wasInDoubt;
+      const isUnsent = wasNeverSent(error) || (body instanceof Blob && denoFailedToConnect(error));
+      if (isHopeless || (atFirstHop && isUnsent)) cancellation.inDoubt = wasInDoubt;
       throw isHopeless ? permanent(error) : this.#guard(error);
     }
 
@@ -167,9 +177,16 @@ export class Exchange {
     // A fallback may hand over the response, or only its body.
     const isHandedOver = response && (result === response || result?.body === response.body);
     if (!isHandedOver) this.#discard();
+    else if (this.#cancellation.inDoubt) markAnswerUnsafe(response);
     this.#upload.stopRecording();
     this.#cancellation.release(this.#response);
   }
+}
+
+/** axios throws away `fetch`'s error and keeps only its cause. */
+function markWithCause(error: unknown): void {
+  markUnsafe(error);
+  if (isObject(error) && isFetchFailure(error)) markUnsafe(error.cause);
 }
 
 /** Whether `fetch` refused its arguments or the server's certificate. */
@@ -177,4 +194,9 @@ function cannotBeSent(error: unknown): boolean {
   const { name, code, cause } = Object(error) as ForeignError;
   const isMistake = name === 'TypeError' && !code && !cause && !isRetryable(error);
   return isMistake || hasBadCertificate(error);
+}
+
+/** With any body but a `Blob`, this could be the fate of Deno's own second try. */
+function denoFailedToConnect(error: unknown): boolean {
+  return !!findInCauses(error, ({ message }) => matches(/: client error \(Connect\)/, message));
 }

@@ -47,8 +47,13 @@ export function createFetch<F = never>(options?: FetchOptions<F>): RetryingFetch
     if (retry !== false) check('retry', retry, [OBJECT[0], 'an object or false']);
     const policy = resolvePolicy(base, retry || ONE_ATTEMPT, REQUEST_RULES);
     const outgoing = new Outgoing(input, init, policy);
-    const traffic = destinations.trafficTo(outgoing.url);
-    policy.name ??= outgoing.url?.origin;
+    const { url } = outgoing;
+    const origin = url?.origin;
+    policy.name ??= origin;
+    const traffic = destinations.trafficTo(
+      url && base.key ? base.key(url) : origin,
+      base.name ?? origin,
+    );
     return await new Exchange(outgoing, policy, base.fetch ?? globalFetch).run(traffic);
   };
 }

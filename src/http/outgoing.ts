@@ -60,7 +60,8 @@ export class Outgoing {
 
   /** `name` is in lower case. */
   header(name: string): string {
-    return readHeader(this.init.headers ?? this.request?.headers ?? {}, name);
+    const headers = this.init.headers ?? this.request?.headers;
+    return headers ? readHeader(headers, name) : '';
   }
 
   setHeader(name: string, value: string): void {

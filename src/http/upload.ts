@@ -13,8 +13,8 @@ const RECORDING_HEAD_START = 100;
 
 type Body = FreshBody | null | undefined;
 
-/** `fetch` refuses a stream that has been read, but sends a finished generator as no bytes. */
-const spentIterators = new WeakSet<object>();
+/** A finished generator, or a pipe from a finished stream, would be sent as no bytes. */
+const spentStreams = new WeakSet<object>();
 
 /** The body of a request, for as many attempts as it can serve. */
 export class Upload {
@@ -40,9 +40,9 @@ export class Upload {
         body = undefined;
         this.#streams ??= new AbortController();
         const { signal } = this.#streams;
-        return closedBy(signal, first ?? (await makeBody()));
+        return closedBy(signal, unspent(first ?? (await makeBody())));
       };
-    } else if (body == null && request && hasBody(request)) {
+    } else if (body == null && request && request.body !== null && takesBody(request)) {
       this.isReplayable = false;
       const recorded = this.#record(request).then((recording) => {
         if (!recording) return;
@@ -56,27 +56,21 @@ export class Upload {
         if (body && !request.bodyUsed) cancel(request.body);
         return body;
       };
-    } else if (body instanceof FormData && outgoing.hasKey) {
-      // Each encoding has its own boundary, and a server may refuse a known key with other bytes.
-      const encoded = new Response(body);
+    } else if (needsBlob(body, outgoing)) {
+      const encoded = new Response(body as RequestInit['body']);
       const type = outgoing.header('content-type') || encoded.headers.get('content-type');
-      outgoing.setHeader('Content-Type', type as string);
+      if (type) outgoing.setHeader('Content-Type', type);
       let bytes: Promise<Blob> | undefined;
       this.#make = () => (bytes ??= encoded.blob());
     } else {
       this.isReplayable = !isStream(body);
       body = copy(body);
-      this.#make = () => body;
+      this.#make = () => unspent(body);
     }
   }
 
-  async next(): Promise<RequestInit['body']> {
-    const body = await this.#make();
-    if (isStream(body) && 'next' in body) {
-      if (spentIterators.has(body)) refuse('this body has been read; make one for each attempt');
-      spentIterators.add(body);
-    }
-    return body as RequestInit['body'];
+  next(): Promise<RequestInit['body']> | RequestInit['body'] {
+    return this.#make() as RequestInit['body'];
   }
 
   /** Closes what was opened for attempts that are over. */
@@ -115,8 +109,15 @@ export class Upload {
 
 function noop(): undefined {}
 
-function hasBody({ method, body }: Request): boolean {
-  return body !== null && method !== 'GET' && method !== 'HEAD';
+function takesBody({ method }: { method: string }): boolean {
+  return !/^(GET|HEAD)$/i.test(method);
+}
+
+function needsBlob(body: Body, outgoing: Outgoing): boolean {
+  // Each encoding has its own boundary, and a server may refuse a known key with other bytes.
+  if (outgoing.isRepeatable) return outgoing.hasKey && body instanceof FormData;
+  // When a reused connection drops, Deno resends any other body by itself, whatever the method.
+  return 'Deno' in globalThis && takesBody(outgoing) && !isStream(body);
 }
 
 /** Waits for `promise`, but no longer than `limit` milliseconds. */
@@ -139,6 +140,16 @@ function closedBy(signal: AbortSignal, body: FreshBody): FreshBody {
 
 function isStream(body: unknown): body is object {
   return isObject(body) && ('getReader' in body || Symbol.asyncIterator in body);
+}
+
+/** Refuses a stream that has been handed to an earlier attempt, of any call. */
+function unspent<B extends Body>(body: B): B {
+  // Any other async iterable starts anew each time that it is read.
+  if (isStream(body) && ('next' in body || 'getReader' in body)) {
+    if (spentStreams.has(body)) refuse('this body has been read; make one for each attempt');
+    spentStreams.add(body);
+  }
+  return body;
 }
 
 /** A body that later changes to the caller's do not reach. */

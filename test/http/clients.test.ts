@@ -1,11 +1,12 @@
 // The recipes of docs/http.md.
 import axios from 'axios';
+import { retry } from 'dasi';
 import { createFetch } from 'dasi/http';
 import ky from 'ky';
 import OpenAI from 'openai';
 import { describe, expect, test } from 'vitest';
 import { freePort } from '../support/process.ts';
-import { answer, drop, failureOf, quick, serve } from './server.ts';
+import { answer, cutBody, drop, failureOf, quick, serve } from './server.ts';
 
 const order = { model: 'any', input: 'an order' };
 const json = answer(200, { 'content-type': 'application/json' }, '{"id":"1"}');
@@ -61,6 +62,12 @@ describe.each(Object.entries(clients))('%s', (_, connect) => {
       expect(server.received).toHaveLength(1);
     },
   );
+
+  test.each([drop, cutBody])('an outer retry does not resend a POST that broke', async (reply) => {
+    const server = await serve(reply, json);
+    await failureOf(retry(connect(server.url, createFetch(quick)).post, { baseDelay: 1 }));
+    expect(server.received).toHaveLength(1);
+  });
 
   test('a POST that never connected is retried', async () => {
     let retries = 0;

@@ -216,19 +216,22 @@ describe('a POST that is safe to repeat', () => {
 });
 
 describe('inside an outer retry', () => {
-  const orThrow = async (call) => {
+  const orThrow = async (call, read = 'text') => {
     const response = await call;
     if (!response.ok) throw new Error('The order failed', { cause: response });
-    return response.text();
+    return response[read]();
   };
 
   test.each([
     ['dropped', drop, undefined],
     ['dropped, with retry: false', drop, false],
     ['answered 503', answer(503), undefined],
+    ['answered 200, and then cut', cutBody, undefined],
+    ['answered with what does not parse', answer(200, {}, '<html>'), undefined],
   ])('a POST that is %s is sent once', async (_, reply, options) => {
     const server = await serve(reply, ok);
-    const send = () => orThrow(createFetch(quick)(server.url, { ...post, retry: options }));
+    const init = { ...post, retry: options };
+    const send = () => orThrow(createFetch(quick)(server.url, init), 'json');
     expect(retryInfo(await failureOf(retry(send, eagerOuter)))?.reason).toBe('unsafe');
     expect(server.received).toHaveLength(1);
   });
@@ -245,7 +248,7 @@ describe('inside an outer retry', () => {
     const send = async ({ signal }) => {
       const response = await createFetch(quick)(server.url, { ...post, signal });
       clock.expire();
-      return response.text();
+      return new Response(response.body).text();
     };
     const error = await failureOf(retry(send, { ...eagerOuter, clock, attemptTimeout: 9999 }));
     expect(retryInfo(error)).toMatchObject({ reason: 'unsafe', attempts: 1 });
@@ -265,6 +268,12 @@ describe('inside an outer retry', () => {
     const error = await failureOf(retry(send, eagerOuter));
     expect(typeof reason === 'string' ? error.cause : error).toBe(reason);
     expect(server.received).toHaveLength(1);
+  });
+
+  test('a POST is sent once if it is redirected to a 404', async () => {
+    const server = await serve(answer(303, { location: '/next' }), answer(404));
+    await failureOf(retry(() => orThrow(createFetch()(server.url, post)), eagerOuter));
+    expect(server.received).toHaveLength(2);
   });
 
   test('a POST is sent once if a callback throws', async () => {

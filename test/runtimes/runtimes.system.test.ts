@@ -55,6 +55,7 @@ const EXPECTED = {
   requestResent: ['POST order', 'POST order', 'POST order'],
   formResent: 'order',
   keyedPost: 'status 200',
+  droppedOnUsedConnection: [1, 1, 1],
   postThatStopsTheServer: 'unsafe after 1',
 };
 
@@ -66,6 +67,7 @@ beforeAll(async () => {
   await run('npm', ['install', '--prefix', folder, '--no-audit', '--no-fund'], { cwd: folder });
   const { outputFiles } = await build({
     entryPoints: ['test/runtimes/smoke.js'],
+    alias: { dasi: './src/index.ts', 'dasi/http': './src/http.ts' },
     bundle: true,
     platform: 'neutral',
     format: 'iife',
@@ -76,13 +78,12 @@ beforeAll(async () => {
 });
 
 test.each([
-  ['Node 20', ['node20/bin/node'], {}],
-  ['Node 22', ['node22/bin/node'], {}],
-  ['Node 24', ['node24/bin/node'], {}],
-  ['Bun', ['.bin/bun'], {}],
-  // A refusal may be that of Deno's own second try, as in postThatStopsTheServer.
-  ['Deno', ['.bin/deno', 'run', '--allow-net=127.0.0.1'], { postRefused: 'unsafe after 1' }],
-])('%s', async (_, [program, ...args], differences) => {
+  ['Node 20', ['node20/bin/node']],
+  ['Node 22', ['node22/bin/node']],
+  ['Node 24', ['node24/bin/node']],
+  ['Bun', ['.bin/bun']],
+  ['Deno', ['.bin/deno', 'run', '--allow-net=127.0.0.1']],
+])('%s', async (_, [program, ...args]) => {
   const file = join(folder, 'smoke.mjs');
   const servers = JSON.stringify(await startServers());
   writeFileSync(file, `${script}console.log(JSON.stringify(await suite.smoke(${servers})));`);
@@ -92,7 +93,7 @@ test.each([
     env: { ...process.env, NO_PROXY: '*', DENO_NO_UPDATE_CHECK: '1', DO_NOT_TRACK: '1' },
     timeout: 120_000,
   });
-  expect(JSON.parse(stdout)).toEqual({ ...EXPECTED, ...differences });
+  expect(JSON.parse(stdout)).toEqual(EXPECTED);
 });
 
 test('Chromium', async () => {
@@ -110,5 +111,7 @@ test('Chromium', async () => {
     badCertificate: 'exhausted after 3',
     redirectLoop: 'exhausted after 3',
     postRefused: 'unsafe after 1',
+    // Chromium's own network stack resends these, out of any script's sight.
+    droppedOnUsedConnection: expect.any(Array),
   });
 });

@@ -25,6 +25,7 @@ export async function startServers() {
   const doomed = createDoomedServer();
 
   const api = createServer(async (request, response: ServerResponse) => {
+    if (request.url === '/open') return response.end();
     // Some runtimes resend by themselves on a connection that has been used before.
     response.setHeader('connection', 'close');
     const body = await text(request).catch(() => '');

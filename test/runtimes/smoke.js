@@ -11,13 +11,19 @@ async function ending(promise) {
   return `${info?.reason} after ${info?.attempts}`;
 }
 
+async function leaveConnectionOpen(url) {
+  await (await fetch(url)).text();
+  await new Promise((resolve) => setTimeout(resolve, 50));
+}
+
 /**
  * What each case came to. `api` answers `/NAME/a,b` with the reply `a`, and from then on `b`;
  * `/seen/NAME` lists what it was sent. Nothing listens at `closed`, and `untrusted` has a
  * self-signed certificate.
  */
 export async function smoke({ api, closed, untrusted }) {
-  const retrying = createFetch(quick);
+  // A new one each time, so that no case is paced for the failures of those before it.
+  const retrying = (...args) => createFetch(quick)(...args);
   const seen = async (name) => (await fetch(`${api}/seen/${name}`)).json();
   const text = async (...args) => (await retrying(...args)).text();
 
@@ -97,11 +103,23 @@ export async function smoke({ api, closed, untrusted }) {
       return (await (await retrying(request)).formData()).get('note');
     },
     keyedPost: () => text(`${api}/u/drop,503,200`, { ...post, retry: { idempotencyKey: true } }),
+    async droppedOnUsedConnection() {
+      const counts = [];
+      for (const [name, input] of Object.entries({
+        v: (url) => [url, post],
+        w: (url) => [url, { method: 'POST' }],
+        x: (url) => [new Request(url, post)],
+      })) {
+        await leaveConnectionOpen(`${api}/open`);
+        await settle(retrying(...input(`${api}/${name}/drop`)));
+        counts.push((await seen(name)).length);
+      }
+      return counts;
+    },
     async postThatStopsTheServer() {
-      // This server keeps its connections open, and stops listening once it has stored a POST.
+      // This server stops listening once it has stored a POST.
       const doomed = await text(`${api}/doomed`);
-      await text(doomed);
-      await new Promise((resolve) => setTimeout(resolve, 50));
+      await leaveConnectionOpen(doomed);
       return ending(retrying(doomed, post));
     },
   };
