@@ -75,7 +75,7 @@ describe('plan', () => {
 
   test.each([
     ['1', /^One attempt, and no retry/],
-    ['Infinity', /1001\+.*Total wait: no limit/s],
+    ['Infinity', /1001\+.*No limit on attempts or time/s],
   ])('--max-attempts %s', async (count, expected) => {
     expect((await workspace().dasi('plan', '--max-attempts', count)).stdout).toMatch(expected);
   });

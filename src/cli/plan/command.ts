@@ -20,7 +20,7 @@ function describe(plan: Plan): string {
     formatTable([['Retry', 'Least', 'Most'], ...rows(plan)], [3]),
     '',
     total.most === Infinity
-      ? 'Total wait: no limit'
+      ? 'No limit on attempts or time.'
       : `Total wait: least ${formatDuration(total.least)}, mean ${mean}, most ${formatDuration(total.most)}`,
   ];
   if (worstCase < Infinity) lines.push(`With the attempts: at most ${formatDuration(worstCase)}`);

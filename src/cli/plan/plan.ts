@@ -50,8 +50,7 @@ export function makePlan(schedule: ScheduleFlags): Plan {
   if (retries === MOST_SUMMED && allowed > MOST_SUMMED) {
     retries = allowed;
     if (allowed === Infinity && totalTimeout === Infinity) {
-      const endless = sum.most && Infinity;
-      const total = { least: endless, mean: endless, most: endless };
+      const total = { least: Infinity, mean: Infinity, most: Infinity };
       return { retries, waits, total, meanIsEstimate: false, worstCase: Infinity };
     }
     if (leastIfOutOfTime === Infinity) refuseToSum();
