@@ -248,26 +248,28 @@ export function conformance(subject: Subject): void {
 
     test('no more than `concurrency` handlers run, and stop() lets them finish', async (t) => {
       const queue = await fresh();
-      await queue.send(numbers(40));
+      await queue.send(numbers(400));
       let started = 0;
       let finished = 0;
-      let release = false;
+      let phase = 'filling';
       const consumer = await queue.consume(
         async (_, { signal }) => {
-          started++;
-          await waitFor('release', () => release);
+          if (++started - finished === 3) phase = 'holding';
+          await sleep(20);
+          await waitFor('release', () => phase !== 'holding');
           if (!signal.aborted) finished++;
         },
         { concurrency: 3 },
       );
-      await waitFor('three handlers', () => started >= 3);
+      await waitFor('three handlers', () => phase === 'holding');
       await sleep(300);
       const stopped = consumer.stop().then(() => finished);
       await sleep(300);
-      release = true;
-      t.expect(await stopped).toBe(3);
-      t.expect(started).toBe(3);
-      await waitFor('the rest to be back', async () => (await queue.remaining()) === 37);
+      t.expect(started - finished).toBe(3);
+      const total = started;
+      phase = 'released';
+      t.expect([await stopped, started]).toEqual([total, total]);
+      await waitFor('the rest to be back', async () => (await queue.remaining()) === 400 - total);
     });
 
     test('the signal aborts running handlers, and their messages go back', async (t) => {

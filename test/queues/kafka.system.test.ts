@@ -43,6 +43,8 @@ describe.concurrent('Kafka', () => {
   test('a wait, and a handler, longer than the session timeout cause no rebalance', async (t) => {
     const queue = await fresh();
     await queue.send([{ body: 'waits', key: 'same' }]);
+    for (const seconds of RUNGS)
+      await kafkaQueue(server.brokers[0], `${queue.prefix}.retry.${seconds}s`).create();
     let joins = 0;
     const make = queue.source.kafka.consumer.bind(queue.source.kafka);
     queue.source.kafka.consumer = (config) => {
@@ -64,6 +66,16 @@ describe.concurrent('Kafka', () => {
     await waitFor('the commits', async () => !(await queue.remaining()));
     t.expect(runs).toEqual(['waits#1', 'slow#1', 'waits#2']);
     t.expect(joins).toBe(1);
+  });
+
+  test('what has been handled is committed while the rest of its batch still runs', async (t) => {
+    const queue = await fresh();
+    await queue.send(['quick', 'slow'].map((body) => ({ body, key: 'same' })));
+    let isCommitted = false;
+    const handler = ({ text }) => text === 'slow' && waitFor('the commit', () => isCommitted);
+    await stopAfter(t, queue.consume(handler));
+    isCommitted = await waitFor('one commit', async () => (await queue.remaining()) === 1);
+    t.expect(await queue.remaining()).toBeLessThanOrEqual(1);
   });
 
   test("one group's retries and redrives never reach another", async (t) => {

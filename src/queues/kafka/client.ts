@@ -27,6 +27,7 @@ export interface BatchPayload {
   batch: { topic: string; partition: number; messages: Fetched[] };
   resolveOffset(offset: string): void;
   heartbeat(): Promise<void>;
+  commitOffsetsIfNecessary(): Promise<void>;
   /** Pauses the batch's partition, and gives the function that resumes it. */
   pause(): () => void;
   isStale(): boolean;
@@ -79,6 +80,9 @@ interface DriverConsumer extends Connectable {
 /** A resumed partition is fetched only when the fetch in progress ends, so keep that short. */
 const FETCH_WAIT = 500;
 
+/** What has been handled since the last commit is handled again after a crash. */
+const COMMITS = { autoCommit: true, autoCommitInterval: 500 };
+
 export function isKafkaJS(kafka: KafkaClient): boolean {
   return 'logger' in kafka;
 }
@@ -86,14 +90,14 @@ export function isKafkaJS(kafka: KafkaClient): boolean {
 export function createMember(
   kafka: KafkaClient,
   groupId: string,
-  overrides: { retry?: object } | undefined,
+  overrides: { retry?: object; metadataMaxAge?: number } | undefined,
   onCrash: (error: unknown) => void,
 ): GroupMember {
   const shared = { maxWaitTimeInMs: FETCH_WAIT, ...overrides, groupId };
   const fromBeginning = true;
   const config = isKafkaJS(kafka)
     ? { ...shared, retry: { ...shared.retry, restartOnFailure: async () => false } }
-    : { kafkaJS: { ...shared, fromBeginning, autoCommit: true, autoCommitInterval: FETCH_WAIT } };
+    : { kafkaJS: { ...shared, fromBeginning, ...COMMITS } };
   const consumer = kafka.consumer(config as never) as DriverConsumer;
   // Confluent's client has no events, and reconnects by itself.
   if (isKafkaJS(kafka)) consumer.on('consumer.crash', ({ payload }) => onCrash(payload.error));
@@ -103,7 +107,12 @@ export function createMember(
     subscribe: (topics) =>
       consumer.subscribe(isKafkaJS(kafka) ? { topics, fromBeginning } : { topics }),
     run: (partitionsConsumedConcurrently, eachBatch) =>
-      consumer.run({ partitionsConsumedConcurrently, eachBatch, eachBatchAutoResolve: false }),
+      consumer.run({
+        partitionsConsumedConcurrently,
+        eachBatch,
+        eachBatchAutoResolve: false,
+        ...(isKafkaJS(kafka) && COMMITS),
+      }),
   };
 }
 

@@ -3,10 +3,16 @@ import { type Close, type Consumer, startConsumer } from '../consumer.ts';
 import { LONGEST_RUNG } from '../format.ts';
 import { type ConsumeOptions, type Handler, queuePolicy } from '../options.ts';
 import { Worker } from '../worker.ts';
-import { createMember, createProducer, type KafkaMessage } from './client.ts';
+import { createMember, createProducer, isKafkaJS, type KafkaMessage } from './client.ts';
 import { Reader } from './reader.ts';
 import { checkKafkaSource, type KafkaSource, ladderOf } from './source.ts';
 import { createTopics } from './topics.ts';
+
+/**
+ * Milliseconds between looks for topics that did not exist at the start. Confluent's client
+ * subscribes without them, and would take five minutes to notice that they had appeared.
+ */
+const TOPIC_WATCH = 2000;
 
 /**
  * Handles the records of a Kafka topic, as one member of a group. One that fails waits in a retry
@@ -36,7 +42,11 @@ async function subscribe(
   const { kafka, groupId, consumerConfig } = source;
   const missing = await createTopics(source);
   let crash: unknown;
-  const member = createMember(kafka, groupId, consumerConfig, (error) => {
+  const config =
+    missing.length && !isKafkaJS(kafka)
+      ? { metadataMaxAge: TOPIC_WATCH, ...consumerConfig }
+      : consumerConfig;
+  const member = createMember(kafka, groupId, config, (error) => {
     crash = error;
     link.abort(error);
   });

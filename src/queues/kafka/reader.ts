@@ -5,12 +5,12 @@ import type { BatchPayload, Fetched, KafkaMessage, Producer } from './client.ts'
 import { copyOf, DUE, fromCopy, fromWorkTopic, send, timeLeft } from './record.ts';
 import { deadLetterTopic, type KafkaSource, ladderOf, retryTopic, TOP_RUNG } from './source.ts';
 
-/** kafkajs sends a heartbeat only when asked to, and then no more often than it is set to. */
+/** During a batch, kafkajs sends a heartbeat or a commit only when it is asked to. */
 const HEARTBEAT = 1000;
 
 /**
- * After this many heartbeats a batch starts no more messages. kafkajs neither commits nor fetches
- * while one is open, so a long batch would hold up the retries that are due.
+ * After this many heartbeats a batch starts no more messages. kafkajs does not fetch while
+ * one is open, so a long batch would hold up the retries that are due.
  */
 const BEATS_IN_A_TURN = 5;
 
@@ -47,7 +47,9 @@ export class Reader {
     let beats = 0;
     const beat = (): void => {
       // The driver meets the same error, usually a rebalance, when the batch ends.
-      payload.heartbeat().catch((error) => claim.abort(error));
+      Promise.all([payload.heartbeat(), payload.commitOffsetsIfNecessary()]).catch((error) =>
+        claim.abort(error),
+      );
       if (++beats === BEATS_IN_A_TURN) turn.abort();
       cancelBeat = clock.schedule(beat, HEARTBEAT);
     };

@@ -5,7 +5,7 @@ import { deadLetterTopic, type KafkaSource, ladderOf } from './source.ts';
 const MOST_PARTITIONS = 6;
 
 /**
- * Creates those of the group's topics that are missing, and gives the ones that may still be, the
+ * Creates those of the group's topics that are missing, and gives the ones that were, the
  * work topic included. A refusal is no error, because the broker may make them when they are used.
  */
 export function createTopics(source: KafkaSource): Promise<string[]> {
@@ -13,12 +13,8 @@ export function createTopics(source: KafkaSource): Promise<string[]> {
     const existing = new Set(await admin.listTopics());
     const isMissing = (topic: string): boolean => !existing.has(topic);
     const missing = [...ladderOf(source).keys(), deadLetterTopic(source)].filter(isMissing);
-    try {
-      if (missing.length) await createLikeWorkTopic(admin, source, missing);
-      return [source.topic].filter(isMissing);
-    } catch {
-      return isMissing(source.topic) ? [source.topic, ...missing] : missing;
-    }
+    if (missing.length) await createLikeWorkTopic(admin, source, missing).catch(() => {});
+    return isMissing(source.topic) ? [source.topic, ...missing] : missing;
   });
 }
 
