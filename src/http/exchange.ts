@@ -1,19 +1,13 @@
 import type { Attempt } from '../retry/attempt.ts';
 import { isRetryable } from '../retry/classify.ts';
-import { wasNeverSent } from '../retry/delivery.ts';
-import {
-  type ForeignError,
-  findInCauses,
-  isObject,
-  NotReadyError,
-  permanent,
-} from '../retry/errors.ts';
+import { isObject, NotReadyError, permanent } from '../retry/errors.ts';
 import type { Gate } from '../retry/gate.ts';
-import { markUnsafe, shareEntry } from '../retry/ledger.ts';
+import { shareEntry } from '../retry/ledger.ts';
 import { execute } from '../retry/loop.ts';
-import { hasBadCertificate, isFetchFailure, matches } from '../retry/network.ts';
+import { isFetchFailure } from '../retry/network.ts';
 import { refuse } from '../retry/rules.ts';
 import { Cancellation } from './cancellation.ts';
+import { asUnsafe, cannotBeSent, neverConnected } from './doubt.ts';
 import type { HttpPolicy, ResponseVerdict } from './options.ts';
 import type { Outgoing } from './outgoing.ts';
 import { canFollowByHand, isRedirect, nextHop } from './redirect.ts';
@@ -61,8 +55,8 @@ export class Exchange {
     let result: unknown;
     try {
       result = await execute((attempt) => this.#attempt(attempt), this.#policy, gate);
-    } catch (error) {
-      if (this.#cancellation.inDoubt) markWithCause(error);
+    } catch (thrown) {
+      const error = this.#cancellation.inDoubt ? asUnsafe(thrown) : thrown;
       if (error instanceof NotReadyError) result = error.value;
       if (!this.#isOwn(error)) throw error;
       result = error.response;
@@ -98,7 +92,7 @@ export class Exchange {
     let verdict: ResponseVerdict;
     try {
       const init = Object.assign({}, outgoing.init);
-      if (body) init.body = body;
+      if (body != null) init.body = body;
       if (signal) init.signal = signal;
       if (byHand) init.redirect = 'manual';
       const send = this.#fetch;
@@ -113,8 +107,8 @@ export class Exchange {
       if (outgoing.isIdempotent) throw error;
       const atFirstHop = !response && !signal?.aborted && (byHand || redirect !== 'follow');
       const isHopeless = atFirstHop && cannotBeSent(error);
-      const isUnsent = wasNeverSent(error) || (body instanceof Blob && denoFailedToConnect(error));
-      if (isHopeless || (atFirstHop && isUnsent)) cancellation.inDoubt = wasInDoubt;
+      if (isHopeless || (atFirstHop && neverConnected(error, body)))
+        cancellation.inDoubt = wasInDoubt;
       throw isHopeless ? permanent(error) : this.#guard(error);
     }
 
@@ -146,9 +140,7 @@ export class Exchange {
 
   /** Makes `error` the end of this call if another attempt could apply the write again. */
   #guard(error: unknown): unknown {
-    if (this.#outgoing.isRepeatable || !this.#cancellation.inDoubt) return error;
-    // Only an object can carry the mark, and `abort('slow')` rejects with a string.
-    return markUnsafe(isObject(error) ? error : new Error('The request failed', { cause: error }));
+    return this.#cancellation.inDoubt && !this.#outgoing.isRepeatable ? asUnsafe(error) : error;
   }
 
   #isOwn(error: unknown): error is ResponseError {
@@ -181,22 +173,4 @@ export class Exchange {
     this.#upload.stopRecording();
     this.#cancellation.release(this.#response);
   }
-}
-
-/** axios throws away `fetch`'s error and keeps only its cause. */
-function markWithCause(error: unknown): void {
-  markUnsafe(error);
-  if (isObject(error) && isFetchFailure(error)) markUnsafe(error.cause);
-}
-
-/** Whether `fetch` refused its arguments or the server's certificate. */
-function cannotBeSent(error: unknown): boolean {
-  const { name, code, cause } = Object(error) as ForeignError;
-  const isMistake = name === 'TypeError' && !code && !cause && !isRetryable(error);
-  return isMistake || hasBadCertificate(error);
-}
-
-/** With any body but a `Blob`, this could be the fate of Deno's own second try. */
-function denoFailedToConnect(error: unknown): boolean {
-  return !!findInCauses(error, ({ message }) => matches(/: client error \(Connect\)/, message));
 }

@@ -1,4 +1,5 @@
 import { markUnsafe } from '../retry/ledger.ts';
+import { asUnsafe } from './doubt.ts';
 
 /** The most of a failed response's body that is kept through a wait, in bytes. */
 const KEPT_BYTES = 64 * 1024;
@@ -32,7 +33,7 @@ export function markAnswerUnsafe(response: Response): void {
 }
 
 function rethrowAsUnsafe(error: unknown): never {
-  throw markUnsafe(error);
+  throw asUnsafe(error);
 }
 
 function define(response: Response, name: string, value: unknown): void {

@@ -69,7 +69,7 @@ export class Upload {
     }
   }
 
-  next(): Promise<RequestInit['body']> | RequestInit['body'] {
+  next(): RequestInit['body'] | Promise<RequestInit['body']> {
     return this.#make() as RequestInit['body'];
   }
 

@@ -259,15 +259,18 @@ describe('inside an outer retry', () => {
     ['a string', 'slow'],
     ["a sibling's refused connection", Object.assign(new Error('no'), { code: 'ECONNREFUSED' })],
   ])('a POST is sent once if it is aborted with %s', async (_, reason) => {
-    let controller: AbortController;
-    const server = await serve(() => controller.abort(reason), ok);
-    const send = () => {
-      controller = new AbortController();
-      return createFetch(quick)(server.url, { ...post, signal: controller.signal });
-    };
-    const error = await failureOf(retry(send, eagerOuter));
-    expect(typeof reason === 'string' ? error.cause : error).toBe(reason);
-    expect(server.received).toHaveLength(1);
+    for (const idempotencyKey of [false, true]) {
+      let controller: AbortController;
+      const server = await serve(() => controller.abort(reason), ok);
+      const send = () => {
+        controller = new AbortController();
+        const { signal } = controller;
+        return createFetch(quick)(server.url, { ...post, signal, retry: { idempotencyKey } });
+      };
+      const error = await failureOf(retry(send, eagerOuter));
+      expect(typeof reason === 'string' ? error.cause : error).toBe(reason);
+      expect(server.received).toHaveLength(1);
+    }
   });
 
   test('a POST is sent once if it is redirected to a 404', async () => {
