@@ -10,7 +10,7 @@ export type Interrupt = (cause: unknown) => void;
 /** Cuts a call short: by the caller's signal, `attemptTimeout` or `totalTimeout`. */
 export class Cutoff {
   /** When `totalTimeout` runs out, by the call's clock. */
-  deadline = Infinity;
+  deadline: number = Infinity;
   cancelDeadline: (() => void) | undefined;
   readonly #call: Call;
   #cancelAttemptTimeout: (() => void) | undefined;
