@@ -1,0 +1,57 @@
+// Imports point inward. This table is the one in docs/architecture.md.
+import { readdirSync, readFileSync } from 'node:fs';
+import { dirname, join, relative, sep } from 'node:path';
+import ts from 'typescript';
+import { expect, test } from 'vitest';
+
+const CORE = ['backoff', 'retry', 'traffic'];
+const MAY_IMPORT = {
+  backoff: [],
+  retry: ['backoff'],
+  traffic: CORE,
+  http: CORE,
+  providers: CORE,
+  sql: [...CORE, 'providers'],
+  locks: [...CORE, 'providers', 'sql'],
+  queues: [...CORE, 'providers'],
+  telemetry: CORE,
+  testing: CORE,
+  simulate: [...CORE, 'testing'],
+};
+const WEB_STANDARD = [...CORE, 'http', 'providers', 'testing', 'simulate'];
+
+const folderOf = (file) => relative('src', file).split(sep)[0];
+const folders = readdirSync('src').filter((name) => !name.endsWith('.ts') && name !== 'cli');
+
+test.each(folders)('%s imports only what it may', (folder) => {
+  const files = readdirSync(join('src', folder), { recursive: true }).filter((name) =>
+    name.endsWith('.ts'),
+  );
+  const outward = files.flatMap((name) => {
+    const file = join('src', folder, name);
+    return ts
+      .preProcessFile(readFileSync(file, 'utf8'))
+      .importedFiles.map(({ fileName }) => fileName)
+      .filter((target) =>
+        target.startsWith('.')
+          ? ![folder, ...MAY_IMPORT[folder]].includes(folderOf(join(dirname(file), target)))
+          : WEB_STANDARD.includes(folder),
+      )
+      .map((target) => `${file} imports ${target}`);
+  });
+  expect(files).not.toEqual([]);
+  expect(outward).toEqual([]);
+});
+
+test("the web-standard folders compile without Node's types", () => {
+  const { options } = ts.parseJsonConfigFileContent(
+    ts.readConfigFile('tsconfig.json', ts.sys.readFile).config,
+    ts.sys,
+    '.',
+  );
+  const entries = ['index', 'http', 'providers', 'testing', 'simulate'].map(
+    (name) => `src/${name}.ts`,
+  );
+  const problems = ts.getPreEmitDiagnostics(ts.createProgram(entries, { ...options, types: [] }));
+  expect(ts.formatDiagnostics(problems, ts.createCompilerHost(options))).toBe('');
+});
