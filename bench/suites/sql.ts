@@ -8,8 +8,7 @@ import { startMariaDb } from '../../test/support/mariadb.ts';
 import { startPostgres } from '../../test/support/postgres.ts';
 import { type Comparison, cpuTime, type Figures, type Suite } from '../harness.ts';
 
-const STATEMENTS_PER_RUN = 4000;
-const BATCHES = 40;
+const STATEMENTS_PER_RUN = 11_000;
 
 type Urls = Record<'PostgreSQL' | 'MariaDB', string>;
 
@@ -52,24 +51,20 @@ async function byHand({ borrow }: Database, work: Work): Promise<void> {
   }
 }
 
-/** Elapsed time is that of the median batch, which a passing stall of the machine does not move. */
+/** Elapsed time is that of the median call, which a passing stall of the machine does not move. */
 async function measure(count: number, call: () => Promise<unknown>): Promise<Figures> {
-  const size = Math.ceil(count / BATCHES);
-  const times: number[] = [];
-  const runBatches = async (): Promise<void> => {
-    for (let batch = 0; batch < BATCHES; batch++) {
+  const times = new Float64Array(count);
+  const repeat = async (): Promise<void> => {
+    for (let done = 0; done < times.length; done++) {
       const began = performance.now();
-      for (let done = 0; done < size; done++) await call();
-      times[batch] = performance.now() - began;
+      await call();
+      times[done] = performance.now() - began;
     }
   };
-  await runBatches();
-  const cpu = await cpuTime(runBatches);
-  const median = times.sort((a, b) => a - b)[BATCHES / 2] ?? NaN;
-  return {
-    'µs per call': (median * 1000) / size,
-    'CPU µs per call': (cpu * 1000) / size / BATCHES,
-  };
+  await repeat();
+  const cpu = await cpuTime(repeat);
+  const median = times.sort()[times.length >> 1] ?? NaN;
+  return { 'µs per call': median * 1000, 'CPU µs per call': (cpu * 1000) / times.length };
 }
 
 function transactions(name: keyof Urls, statements: number): Comparison<Urls> {
@@ -92,7 +87,7 @@ function transactions(name: keyof Urls, statements: number): Comparison<Urls> {
 function queries(name: keyof Urls): Comparison<Urls> {
   const contender = (through: 'pool' | 'wrapped') => (urls: Urls) => {
     const database = connect(name, urls);
-    return measure(STATEMENTS_PER_RUN, () => database[through].query(database.credit, [0]));
+    return measure(STATEMENTS_PER_RUN / 2, () => database[through].query(database.credit, [0]));
   };
   return {
     title: `${name}: one UPDATE through query`,
