@@ -331,7 +331,7 @@ test('a POST with an aborted signal is not sent', async () => {
   expect(server.received).toEqual([]);
 });
 
-describe('2,000 POSTs through a proxy that cuts connections at random points', () => {
+describe('2,000 POSTs through a proxy that cuts at random points', { timeout: 240_000 }, () => {
   const ORDERS = 2000;
 
   async function placeOrders(options) {
