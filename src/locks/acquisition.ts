@@ -1,9 +1,10 @@
 import { delayBefore } from '../backoff/delay.ts';
 import type { Schedule } from '../backoff/schedule.ts';
 import type { Attempt } from '../retry/attempt.ts';
+import type { Call } from '../retry/call.ts';
 import { TimeoutError } from '../retry/errors.ts';
-import type { Gate } from '../retry/gate.ts';
 import { execute } from '../retry/loop.ts';
+import { Traffic } from '../traffic/traffic.ts';
 import { LockBusyError } from './errors.ts';
 import { Lease } from './lease.ts';
 import { completeSchedule, type LockPolicy } from './options.ts';
@@ -13,6 +14,17 @@ import { within } from './within.ts';
 
 /** How long after `wait` the last try may take to answer, so that "busy" is never a guess. */
 const GRACE = 1000;
+
+/** The traffic of one set of locks. It tells an acquisition that there will be no more tries. */
+export class LockTraffic extends Traffic {
+  override release(call: Call): void {
+    super.release(call);
+    if (!call.reason) return;
+    // `fallback` and `onGiveUp` come next. Like the work, they are no part of the wait.
+    call.cutoff?.cancelDeadline?.();
+    (call.policy as LockPolicy).onDefeat?.();
+  }
+}
 
 /** One call's tries at a lock. */
 export class Acquisition<Extra> {
@@ -51,6 +63,7 @@ export class Acquisition<Extra> {
     this.policy.attemptTimeout = undefined;
     this.policy.classify = (error) => error === this.busy || store.classify(error);
     this.policy.contention = (error) => (error === this.busy ? this.scheduleIfBusy() : undefined);
+    this.policy.onDefeat = () => this.passTurn();
     completeSchedule(this.policy);
     this.request = { name, ttl, clock };
     this.lines = lines;
@@ -59,8 +72,8 @@ export class Acquisition<Extra> {
   }
 
   /** Gives the lease, or what `fallback` returned. */
-  run(gate: Gate): Promise<unknown> {
-    return execute((attempt) => this.tryOnce(attempt), this.policy, gate);
+  run(traffic: LockTraffic): Promise<unknown> {
+    return execute((attempt) => this.tryOnce(attempt), this.policy, traffic);
   }
 
   /** Lets this process's next caller try for the lock. */

@@ -5,8 +5,8 @@ import { execute } from '../retry/loop.ts';
 import { DEFAULT_POLICY, resolvePolicy } from '../retry/policy.ts';
 import { check, FUNCTION, type Rule } from '../retry/rules.ts';
 import { CLEANUP_LIMIT } from '../sql/cleanup.ts';
-import { type Stats, Traffic } from '../traffic/traffic.ts';
-import { Acquisition } from './acquisition.ts';
+import type { Stats } from '../traffic/traffic.ts';
+import { Acquisition, LockTraffic } from './acquisition.ts';
 import { LockLostError } from './errors.ts';
 import { Lease, type LockContext } from './lease.ts';
 import {
@@ -46,7 +46,7 @@ export function locksIn<Extra extends object, F>(
   options: LocksOptions<F> | undefined,
 ): Locks<LockContext & Extra, F> {
   const base = resolvePolicy(DEFAULT_LOCK_POLICY, options, LOCKS_RULES);
-  const traffic = new Traffic(base);
+  const traffic = new LockTraffic(base);
   /** For each name in use, the calls that want it. Only the first of them asks the store. */
   const lines = new Map<string, Turnstile>();
 

@@ -29,6 +29,8 @@ export interface LocksOptions<F = never> extends LockOptions<F>, TrafficOptions 
 export interface LockPolicy extends TrafficPolicy {
   ttl: number;
   wait: number | undefined;
+  /** Called when the tries have ended without the lock. */
+  onDefeat: (() => void) | undefined;
 }
 
 /** The most that PostgreSQL takes for a timeout: 24 days. */
@@ -52,6 +54,7 @@ export const DEFAULT_LOCK_POLICY: LockPolicy = /* @__PURE__ */ (() => ({
   ...DEFAULT_POLICY,
   ttl: 10_000,
   wait: undefined,
+  onDefeat: undefined,
   classify: undefined,
   contention: undefined,
 }))();

@@ -1,8 +1,9 @@
 import type { Pool, PoolClient } from 'pg';
 import { postgresTrouble } from '../providers/postgres.ts';
-import { guardClient } from '../sql/guard.ts';
+import type { ForeignError } from '../retry/errors.ts';
 import type { Loan } from '../sql/loan.ts';
 import { borrowClient } from '../sql/pg-client.ts';
+import { guardPgClient } from '../sql/postgres/client.ts';
 import * as sql from './postgres-statements.ts';
 import type { Claim, LockRequest } from './store.ts';
 
@@ -52,8 +53,7 @@ export class AdvisoryClaim implements Claim<{ client: PoolClient }> {
 
   hold(onBreak: (cause: unknown) => void): { client: PoolClient } {
     this.onBreak = onBreak;
-    const query = (...args: unknown[]): unknown => this.queryForWork(args);
-    return { client: guardClient(this.client, { query }, []) };
+    return { client: guardPgClient(this.client, (_, send) => this.sendForWork(send)) };
   }
 
   /**
@@ -107,16 +107,14 @@ export class AdvisoryClaim implements Claim<{ client: PoolClient }> {
     await this.heartbeat;
   }
 
-  private queryForWork(args: unknown[]): unknown {
-    if (this.ended) {
-      return Promise.reject(new Error(`The lock "${this.request.name}" is no longer held`));
-    }
-    const result: unknown = Reflect.apply(this.client.query, this.client, args);
-    if (!(result instanceof Promise)) return result;
-    return result.catch((error) => {
+  private async sendForWork(send: () => unknown): Promise<unknown> {
+    if (this.ended) throw new Error(`The lock "${this.request.name}" is no longer held`);
+    try {
+      return await send();
+    } catch (error) {
       // A server that ends the session tells the running statement first, and then hangs up.
-      if (error?.code && postgresTrouble(error) === 'lost') this.onBreak?.(error);
+      if ((error as ForeignError).code && postgresTrouble(error) === 'lost') this.onBreak?.(error);
       throw error;
-    });
+    }
   }
 }

@@ -48,6 +48,8 @@ test('the client goes back with its settings as they were, and refuses later sta
     return { client };
   });
   await expect(kept.client.query('SELECT')).rejects.toThrow('no longer held');
+  const heard = await new Promise((callback) => void kept.client.query('SELECT', callback));
+  expect(heard.message).toContain('no longer held');
   expect(await first(pool, 'SELECT pg_backend_pid()')).toBe(pid);
   expect(await first(pool, 'SHOW idle_in_transaction_session_timeout')).toBe('7min');
   expect(await first(pool, 'SHOW idle_session_timeout')).toBe('0');

@@ -181,6 +181,23 @@ describe('getting a lock', () => {
     await expect(locks.withLock('b', () => Promise.reject('mine'))).rejects.toBe('mine');
   });
 
+  test.each(['fallback', 'onGiveUp'])('a slow %s is not cut short by wait', async (callback) => {
+    const { clock, locks, occupy } = setUp();
+    occupy('a');
+    const slow = () => new Promise((resolve) => clock.schedule(() => resolve('cached'), 5000));
+    const call = locks.withLock('a', () => {}, { wait: 100, [callback]: slow });
+    const outcome = await clock.run(call.catch((error) => error.name));
+    expect(outcome).toBe(callback === 'fallback' ? 'cached' : 'LockBusyError');
+    expect(clock.now()).toBe(5100);
+  });
+
+  test('a call that is in its fallback does not hold up the next in line', async () => {
+    const { clock, locks, occupy } = setUp({ backoff: [50], jitter: 'none' });
+    occupy('a', 200);
+    void locks.withLock('a', () => {}, { wait: 100, fallback: never });
+    expect(await clock.run(locks.withLock('a', () => clock.now()))).toBe(200);
+  });
+
   test.each(['before the call', 'in a wait', 'in a try', 'in line'])(
     'an abort %s is prompt and leaves nothing behind',
     async (when) => {
