@@ -1,4 +1,4 @@
-import { type ForeignError, isObject } from '../retry/errors.ts';
+import type { ForeignError } from '../retry/errors.ts';
 import { parseHint, readHeader } from '../retry/hints.ts';
 import { matches } from '../retry/network.ts';
 import { type Classifier, createClassifier, type Diagnosis } from './classifier.ts';
@@ -34,8 +34,7 @@ const CONNECT_TIMEOUT = /did not establish a connection/;
 /** `shouldRetry` for the AWS SDK v3. Give the client `maxAttempts: 1`. */
 export const aws: Classifier = /* @__PURE__ */ createClassifier(diagnose);
 
-function diagnose(thrown: unknown): Diagnosis | undefined {
-  const error: AwsError = isObject(thrown) ? thrown : {};
+function diagnose(error: AwsError): Diagnosis | undefined {
   if (!error.$metadata) return undefined;
   const { httpStatusCode, attempts = 1 } = error.$metadata;
   const outcome = httpStatusCode ? readAnswer(error, httpStatusCode) : readSilence(error);

@@ -1,4 +1,6 @@
 import { isRetryable } from '../retry/classify.ts';
+import { type ForeignError, findInCauses } from '../retry/errors.ts';
+import { matches } from '../retry/network.ts';
 import type { Verdict } from '../retry/options.ts';
 
 /** A value for `shouldRetry` that retries only what provably was not applied. */
@@ -21,16 +23,24 @@ export interface Diagnosis {
   futile?: boolean | undefined;
 }
 
+/** The cause of one of these is an earlier failure, which says nothing of the latest request. */
+const INTERRUPTION = /^(Timeout|Abort)Error$/;
+
 /**
- * Both forms of a classifier, from one reading of a vendor's errors. `diagnose` gives `undefined`
- * for any other error, which may have struck after the write and so is ambiguous.
+ * Both forms of a classifier, from one reading of a vendor's errors, which may be wrapped in the
+ * caller's own. `diagnose` gives `undefined` for any other error, which may have struck after the
+ * write and so is ambiguous.
  */
-export function createClassifier(diagnose: (error: unknown) => Diagnosis | undefined): Classifier {
+export function createClassifier(
+  diagnose: (error: ForeignError) => Diagnosis | undefined,
+): Classifier {
   const judge = (error: unknown, idempotent: boolean): Verdict => {
-    const { outcome, after, futile } = diagnose(error) ?? {
-      outcome: 'ambiguous',
-      futile: !isRetryable(error),
-    };
+    const unknown: Diagnosis = { outcome: 'ambiguous', futile: !isRetryable(error) };
+    const { outcome, after, futile } =
+      findInCauses(
+        error,
+        (link) => diagnose(link) ?? (matches(INTERRUPTION, link.name) ? unknown : undefined),
+      ) ?? unknown;
     if (outcome === 'ambiguous' && !idempotent) return 'unsafe';
     if (outcome === 'permanent' || futile) return false;
     return after === undefined ? true : { after };

@@ -1,10 +1,11 @@
 import { type ForeignError, isObject } from '../retry/errors.ts';
-import { parseHint, readHeader } from '../retry/hints.ts';
+import { readHeader } from '../retry/hints.ts';
 import { type Classifier, createClassifier, type Diagnosis } from './classifier.ts';
 import { afterHiddenRequests, type Outcome, outcomeOfSilence, outcomeOfStatus } from './outcome.ts';
 
 interface CosmosError extends ForeignError {
   substatus?: number;
+  retryAfterInMs?: number;
   diagnostics?: {
     clientSideRequestStatistics?: {
       retryDiagnostics?: { failedAttempts?: { statusCode: unknown }[] };
@@ -30,13 +31,14 @@ const SESSION_NOT_AVAILABLE = 1002;
  */
 export const cosmos: Classifier = /* @__PURE__ */ createClassifier(diagnose);
 
-function diagnose(thrown: unknown): Diagnosis | undefined {
-  const { code, substatus, headers, diagnostics }: CosmosError = isObject(thrown) ? thrown : {};
-  if (!isObject(headers) || !readHeader(headers, SDK_MARK)) return undefined;
-  const outcome = typeof code === 'number' ? readAnswer(code, substatus) : outcomeOfSilence(thrown);
+function diagnose(error: CosmosError): Diagnosis | undefined {
+  const { code, substatus, retryAfterInMs, headers, diagnostics } = error;
+  const isMarked = isObject(headers) && readHeader(headers, SDK_MARK);
+  if (!isMarked && substatus === undefined && retryAfterInMs === undefined) return undefined;
+  const outcome = typeof code === 'number' ? readAnswer(code, substatus) : outcomeOfSilence(error);
   const earlier = diagnostics?.clientSideRequestStatistics?.retryDiagnostics?.failedAttempts;
   const wasResent = earlier?.some(({ statusCode }) => FAILS_OVER.includes(statusCode));
-  return { outcome: wasResent ? afterHiddenRequests(outcome) : outcome, after: parseHint(headers) };
+  return { outcome: wasResent ? afterHiddenRequests(outcome) : outcome, after: retryAfterInMs };
 }
 
 function readAnswer(status: number, substatus: number | undefined): Outcome {

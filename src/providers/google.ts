@@ -22,6 +22,9 @@ interface Problem {
 /** Drive, Gmail, BigQuery and others throttle with a 403. */
 const RATE_LIMITED = /^(userR|r)ateLimitExceeded$/;
 
+/** Cloud Storage's client lets node-fetch's error through. Only the path shows whose it is. */
+const STORAGE_UNANSWERED = /^request to https?:\/\/[^/]+(\/upload)?\/storage\/v1\/b\b/;
+
 const CANCELLED = 499;
 
 /**
@@ -30,10 +33,12 @@ const CANCELLED = 499;
  */
 export const google: Classifier = /* @__PURE__ */ createClassifier(diagnose);
 
-function diagnose(thrown: unknown): Diagnosis | undefined {
-  const error: RestError = isObject(thrown) ? thrown : {};
+function diagnose(error: ForeignError): Diagnosis | undefined {
   const className: unknown = error.constructor?.name;
-  if (isGaxiosError(error) || matches(/^ApiError/, className)) return diagnoseRest(error);
+  if (isGaxiosError(error) || matches(/^ApiError/, className)) {
+    return diagnoseRest(error as RestError);
+  }
+  if (matches(STORAGE_UNANSWERED, error.message)) return { outcome: outcomeOfSilence(error) };
   if (!matches(/^GoogleError/, className)) return diagnoseGrpc(error);
   // Over REST, newer releases of google-gax wrap gaxios's error, which is the more telling.
   return isGaxiosError(error.cause)

@@ -1,4 +1,3 @@
-import { isObject } from '../retry/errors.ts';
 import { matches } from '../retry/network.ts';
 import { type Classifier, createClassifier, type Diagnosis } from './classifier.ts';
 
@@ -30,8 +29,7 @@ const CUT_OFF = /^Bandwidth exhausted/;
 /** `shouldRetry` for @grpc/grpc-js. Give the client `'grpc.enable_retries': 0`. */
 export const grpc: Classifier = /* @__PURE__ */ createClassifier(diagnoseGrpc);
 
-export function diagnoseGrpc(thrown: unknown): Diagnosis | undefined {
-  const error: GrpcError = isObject(thrown) ? thrown : {};
+export function diagnoseGrpc(error: GrpcError): Diagnosis | undefined {
   const trailers = error.metadata?.getMap?.();
   return trailers && diagnoseStatus(error, trailers);
 }

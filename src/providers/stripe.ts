@@ -1,12 +1,12 @@
-import { type ForeignError, isObject } from '../retry/errors.ts';
+import type { ForeignError } from '../retry/errors.ts';
 import { parseHint, readHeader } from '../retry/hints.ts';
 import { matches } from '../retry/network.ts';
 import { type Classifier, createClassifier, type Diagnosis } from './classifier.ts';
 import { afterHiddenRequests, type Outcome, outcomeOfSilence, outcomeOfStatus } from './outcome.ts';
 
 interface StripeError extends ForeignError {
-  statusCode?: number;
-  headers?: object;
+  /** The name of its class. */
+  type?: unknown;
   /** The failure under a `StripeConnectionError`. */
   detail?: unknown;
 }
@@ -21,10 +21,11 @@ const RETRIED = /Request was retried/;
  */
 export const stripe: Classifier = /* @__PURE__ */ createClassifier(diagnose);
 
-function diagnose(error: unknown): Diagnosis | undefined {
-  if (!isObject(error) || !('rawType' in error)) return undefined;
-  const { statusCode, code, message, detail, headers = {} } = error as StripeError;
-  if (!statusCode) {
+function diagnose(error: StripeError): Diagnosis | undefined {
+  if (!('rawType' in error || matches(/^Stripe\w*Error$/, error.type))) return undefined;
+  const { statusCode, code, message, detail } = error;
+  const headers = error.headers ?? {};
+  if (typeof statusCode !== 'number') {
     const outcome = outcomeOfSilence(detail);
     return { outcome: matches(RETRIED, message) ? afterHiddenRequests(outcome) : outcome };
   }

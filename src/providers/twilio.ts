@@ -1,4 +1,4 @@
-import { type ForeignError, isObject } from '../retry/errors.ts';
+import type { ForeignError } from '../retry/errors.ts';
 import { readHeader } from '../retry/hints.ts';
 import { matches } from '../retry/network.ts';
 import { type Classifier, createClassifier, type Diagnosis } from './classifier.ts';
@@ -9,20 +9,18 @@ interface TwilioError extends ForeignError {
   config?: { headers?: object };
 }
 
-/** The SDK's errors have no `name`. A minifier renames their classes, but leaves the code. */
+/** The SDK's errors have no `name`. A minifier renames their classes, but leaves the fields. */
 const EXCEPTION = /^(RestException|TwilioServiceException)/;
 const TOO_MANY_REQUESTS = 20429;
 
 /** `shouldRetry` for the Twilio SDK. Leave the client's `autoRetry` off. */
 export const twilio: Classifier = /* @__PURE__ */ createClassifier(diagnose);
 
-function diagnose(thrown: unknown): Diagnosis | undefined {
-  const error: TwilioError = isObject(thrown) ? thrown : {};
+function diagnose(error: TwilioError): Diagnosis | undefined {
   const { status, code, config } = error;
   if (code === TOO_MANY_REQUESTS) return { outcome: 'not-applied' };
-  if (typeof status === 'number' && matches(EXCEPTION, error.constructor?.name)) {
-    return { outcome: outcomeOfStatus(status) };
-  }
+  const isAnswer = 'moreInfo' in error || matches(EXCEPTION, error.constructor?.name);
+  if (isAnswer && typeof status === 'number') return { outcome: outcomeOfStatus(status) };
   // The operation's own use of axios fails in just the same way, perhaps after the message is sent.
   const isTwilio = readHeader(config?.headers ?? {}, 'user-agent').startsWith('twilio-node/');
   return isTwilio ? { outcome: outcomeOfSilence(error) } : undefined;

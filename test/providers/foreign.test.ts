@@ -1,11 +1,20 @@
 // Errors that no vendor's SDK made. Any of them can strike after the write has gone through.
 import { DynamoDBClient, ListTablesCommand } from '@aws-sdk/client-dynamodb';
-import { retry, retryInfo } from 'dasi';
+import { retry, retryInfo, TimeoutError } from 'dasi';
 import { aws, cosmos, google, grpc, stripe, twilio } from 'dasi/providers';
 import { createVirtualClock } from 'dasi/testing';
 import fc from 'fast-check';
 import { describe, expect, test, vi } from 'vitest';
-import { answer, awsSettings, closedPort, failureOf, serve } from './support.ts';
+import {
+  AMBIGUOUS,
+  answer,
+  awsSettings,
+  closedPort,
+  failureOf,
+  NOT_APPLIED,
+  PERMANENT,
+  serve,
+} from './support.ts';
 
 const never = () => new Promise(() => {});
 const errorWith = (fields) => Object.assign(new Error('no'), fields);
@@ -49,6 +58,23 @@ describe.each(Object.entries({ aws, cosmos, google, grpc, stripe, twilio }))('%s
     expect(await attempts(vendor)).toBe(1);
     expect(await attempts(vendor.idempotent)).toBe(6);
   });
+});
+
+test("the SDK's error counts under the caller's own, but not under an abort", async () => {
+  const failure = async (reply) => {
+    const client = new DynamoDBClient(awsSettings((await serve(reply)).url));
+    return failureOf(client.send(new ListTablesCommand()));
+  };
+  const wrapped = (cause) => {
+    const error = new Error('Could not save', { cause: new Error('Query failed', { cause }) });
+    return [aws(error), aws.idempotent(error)];
+  };
+  const refusal = await failure(answer(400, { __type: 'ThrottlingException' }));
+  expect(wrapped(refusal)).toEqual(NOT_APPLIED);
+  expect(wrapped(await failure(answer(400, { __type: 'ValidationException' })))).toEqual(PERMANENT);
+  expect(wrapped(await failure(answer(500)))).toEqual(AMBIGUOUS);
+  expect(wrapped(errorWith({ name: 'AbortError', cause: refusal }))).toEqual(AMBIGUOUS);
+  expect(wrapped(new TimeoutError('late', { cause: refusal }))).toEqual(AMBIGUOUS);
 });
 
 test('totalTimeout in mid-write is unsafe, though its cause is a refusal', async () => {

@@ -81,8 +81,7 @@ describe.each([
 test.each([
   ['gaxios', post, NOT_APPLIED],
   ['google-gax over REST', overRest, NOT_APPLIED],
-  // It lets node-fetch's own error through, which could as well be the operation's.
-  ['Cloud Storage', createBucket, AMBIGUOUS],
+  ['Cloud Storage', createBucket, NOT_APPLIED],
 ])('a refused connection under %s', async (_, call, expected) => {
   expect(await verdicts(google, call(await closedPort()))).toEqual(expected);
 });

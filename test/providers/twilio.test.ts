@@ -45,9 +45,13 @@ test.each([
   expect(await verdicts(twilio, send(url))).toEqual(expected);
 });
 
-test('too many requests, from a minified SDK', async () => {
-  const error = await failureOf(send((await serve(fault(429, 20429))).url));
-  expect(twilio(Object.setPrototypeOf(error, class e extends Error {}.prototype))).toBe(true);
+test.each([
+  ['too many requests', problem(429, 20429), true],
+  ['a full queue', fault(429, 21611), true],
+  ['a bad number', fault(400, 21211), false],
+])('%s, from a minified SDK', async (_, reply, expected) => {
+  const error = await failureOf(send((await serve(reply)).url));
+  expect(twilio(Object.setPrototypeOf(error, class e extends Error {}.prototype))).toBe(expected);
 });
 
 test('a refused connection', async () => {
