@@ -12,7 +12,8 @@ const LOW_END = { full: 0, equal: 0.5, none: 1, decorrelated: 0 };
  * The one delay formula: the wait before retry number `retry` (from 1).
  *
  * `draw` in [0, 1] picks the point in the jitter's range, so 0 gives the shortest wait and 1 the
- * longest. `previous` is the last wait, or 0. `hint` is the least wait that the server asked for.
+ * longest. `previous` is the last wait, or 0. `hint` is the least wait that the server asked for,
+ * and callers are spread out after it over no more than half of what it leaves of `timeLeft`.
  */
 export function delayBefore(
   schedule: Schedule,
@@ -20,6 +21,7 @@ export function delayBefore(
   draw: number,
   previous: number,
   hint = 0,
+  timeLeft: number = Infinity,
 ): number {
   const { baseDelay = 200, factor = 2, backoff, jitter = 'full', minDelay = 0 } = schedule;
   const { maxDelay = backoff ? Infinity : Math.max(50 * baseDelay, 2 * minDelay) } = schedule;
@@ -39,7 +41,8 @@ export function delayBefore(
     to = Math.min(high * target, cap);
   }
 
-  const afterHint = hint * (1 + HINT_SPREAD * Math.min(high - low, 1));
+  const spread = Math.min(hint * Math.min(high - low, 1), Math.max(timeLeft - hint, 0));
+  const afterHint = hint + HINT_SPREAD * spread;
   from = Math.max(from, minDelay, hint);
   to = Math.max(to, from, afterHint);
   return Math.min(from + draw * (to - from), Math.max(cap, afterHint));
@@ -54,13 +57,16 @@ function custom(backoff: NonNullable<Schedule['backoff']>, retry: number): numbe
 
 /** The sum of a schedule's longest waits from retry `first` on, capped by `totalTimeout`. */
 export function scheduleLength(schedule: Schedule, first = 1, previous = 0): number {
+  const { totalTimeout = Infinity, backoff } = schedule;
   const end = attemptLimit(schedule);
+  // A user's function is not asked about a thousand retries that may never come.
+  if (end === Infinity && typeof backoff === 'function') return totalTimeout;
   let sum = 0;
   let retry = first;
   let wait = previous;
-  for (; retry < Math.min(end, first + SUMMED_WAITS); retry++) {
+  for (; retry < Math.min(end, first + SUMMED_WAITS) && sum < totalTimeout; retry++) {
     wait = delayBefore(schedule, retry, 1, wait);
     sum += wait;
   }
-  return Math.min(sum + (wait && wait * (end - retry)), schedule.totalTimeout ?? Infinity);
+  return Math.min(sum + (wait && wait * (end - retry)), totalTimeout);
 }

@@ -36,8 +36,9 @@ export class Cutoff {
     if (!attemptTimeout && !totalTimeout) return undefined;
     let abandon: Interrupt;
     const timeOut: Interrupt = (cause) => {
-      if (!attempt.mustSettle) abandon(cause);
+      // Inner calls hear first, so that they can say 'unsafe' before this one is judged.
       attempt.abort(cause);
+      if (!attempt.mustSettle) abandon(cause);
     };
     this.#interrupt = timeOut;
     if (attemptTimeout) {
@@ -84,9 +85,10 @@ export class Cutoff {
     const call = this.#call;
     const cause: unknown = call.policy.signal?.reason;
     if (call.running) {
-      if (cause instanceof TimeoutError) askIfUnsafe(call, cause).catch(() => {});
+      if (cause instanceof TimeoutError) void askIfUnsafe(call, cause, cause);
       call.running.abort(cause);
     } else {
+      if (call.reason === 'unsafe') markUnsafe(cause);
       call.reason = 'aborted';
       this.#interrupt?.(cause);
     }
@@ -95,17 +97,21 @@ export class Cutoff {
   #expire(): void {
     const call = this.#call;
     const timeout = new TimeoutError('The call ran out of totalTimeout', { cause: call.error });
-    if (call.running) askIfUnsafe(call, timeout).catch(() => {});
+    if (call.running) void askIfUnsafe(call, timeout, timeout);
     call.stop('timeout', call.attempts ? call.error : timeout);
     this.#interrupt?.(timeout);
   }
 }
 
 /**
- * A timeout that ends this call may still be retried by an outer one. There is no time to wait for
- * `shouldRetry`, but if it says 'unsafe' straight away, no one repeats the work.
+ * A call that is cut short by `cause` may still be retried by an outer one. There is no time to wait
+ * for `shouldRetry`, but if it calls `error` 'unsafe' straight away, no one repeats the work.
  */
-async function askIfUnsafe({ policy, attempts }: Call, timeout: TimeoutError): Promise<unknown> {
-  const verdict = policy.shouldRetry?.(timeout, { attempt: attempts });
-  return verdict === 'unsafe' ? markUnsafe(timeout) : verdict;
+export async function askIfUnsafe(call: Call, error: unknown, cause: unknown): Promise<void> {
+  try {
+    const verdict = await call.policy.shouldRetry?.(error, { attempt: call.attempts });
+    if (verdict === 'unsafe') markUnsafe(cause);
+  } catch {
+    // The call already has its error.
+  }
 }

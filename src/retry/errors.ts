@@ -20,8 +20,8 @@ export class PermanentError extends Error {
 }
 
 /**
- * `throw permanent(error)` ends the call at once, and every dasi call around it, whatever
- * `shouldRetry` says. The caller gets `error` itself.
+ * `throw permanent(error)` ends the call at once, whatever `shouldRetry` says. The caller gets
+ * `error` itself. If that is an object, every dasi call around this one ends too.
  */
 export function permanent(error: unknown): Error {
   return error instanceof PermanentError
@@ -35,6 +35,7 @@ export interface ForeignError {
   message?: unknown;
   code?: unknown;
   cause?: unknown;
+  errors?: unknown;
   status?: unknown;
   statusCode?: unknown;
   headers?: unknown;

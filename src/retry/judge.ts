@@ -2,6 +2,7 @@ import { delayBefore, scheduleLength } from '../backoff/delay.ts';
 import { attemptLimit } from '../backoff/schedule.ts';
 import type { Call } from './call.ts';
 import { isRetryable } from './classify.ts';
+import { askIfUnsafe } from './cutoff.ts';
 import { findInCauses, NotReadyError, PermanentError } from './errors.ts';
 import { hintOf } from './hints.ts';
 import { type Entry, innerEntry, nextMoment, remember } from './ledger.ts';
@@ -13,12 +14,12 @@ const REMEMBERED_ERRORS = 10;
 /** Weighs the failures of one call: whether to try again, how soon, and what to tell others. */
 export class Judge {
   /** The wait before the next attempt. */
-  delay = 0;
-  waited = 0;
+  delay: number;
+  waited: number;
   /** Whether the last failure is a sign that the dependency is unwell. */
-  private unhealthy = false;
-  private failedAt = 0;
-  private errors: unknown[] = [];
+  unhealthy = false;
+  private failedAt: number;
+  private errors: unknown[] | undefined;
   private hint: number | undefined;
   private final: Entry['final'];
   private inner: Entry | undefined;
@@ -27,6 +28,8 @@ export class Judge {
 
   constructor(call: Call) {
     this.call = call;
+    // As initialisers these would be laid out as integers, and the first fraction would move them all.
+    this.delay = this.waited = this.failedAt = 0;
     this.began = call.moment || nextMoment();
   }
 
@@ -38,7 +41,7 @@ export class Judge {
     call.settle();
     this.failedAt = call.clock.now();
     call.error = error;
-    this.errors = this.errors.slice(1 - REMEMBERED_ERRORS).concat([error]);
+    this.errors = this.errors?.slice(1 - REMEMBERED_ERRORS).concat([error]) ?? [error];
     this.hint = hintOf(error);
     this.inner = innerEntry(error, call.moment);
     this.final =
@@ -47,7 +50,10 @@ export class Judge {
 
     // An abort must not hide the news that the work may have been applied.
     const aborted = signal?.aborted && (this.final !== 'unsafe' || error === signal.reason);
-    if (aborted) call.reason = 'aborted';
+    if (aborted) {
+      call.reason = 'aborted';
+      void askIfUnsafe(call, error, signal.reason);
+    }
     return !!call.policy.shouldRetry && !call.reason && !this.final && !this.isPolling();
   }
 
@@ -67,7 +73,8 @@ export class Judge {
     call.reason = this.final ?? call.reason ?? (verdict ? this.reasonToStop() : 'permanent');
     if (!call.reason) {
       const draw = (policy.random ?? Math.random)();
-      this.delay = delayBefore(contention ?? policy, attempts, draw, this.delay, this.hint);
+      const left = this.timeLeft();
+      this.delay = delayBefore(contention ?? policy, attempts, draw, this.delay, this.hint, left);
       this.checkDeadline();
     }
     call.report(this.unhealthy ? 'bad' : 'unknown');
@@ -78,22 +85,15 @@ export class Judge {
     if (this.delay >= this.timeLeft()) this.call.stop('timeout');
   }
 
-  /** Returns a promise if the gate holds the retry back. */
-  afterBackoff(): Promise<unknown> | undefined {
-    const { call } = this;
-    if (call.reason) return undefined;
-    // A finished wait counts in full, even where timers are faked and the clock is not.
-    this.failedAt = Math.min(this.failedAt, call.clock.now() - this.delay);
-    return this.unhealthy ? call.gate?.hold(call) : undefined;
-  }
-
+  /** The backoff counts in full unless cut short, even where timers are faked and the clock is not. */
   countWait(): void {
-    this.waited += this.call.clock.now() - this.failedAt;
+    const { call } = this;
+    this.waited += Math.max(call.reason ? 0 : this.delay, call.clock.now() - this.failedAt);
   }
 
   /** Leaves the call's story on its error, for `retryInfo` and for the calls around this one. */
   conclude(reason: GiveUpReason): RetryInfo {
-    const { call, errors, waited, final, inner } = this;
+    const { call, errors = [], waited, final, inner } = this;
     const { policy, attempts } = call;
     const info = { reason, attempts, waited, errors, retryAfter: this.hint };
     remember(call.error, {

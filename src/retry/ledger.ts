@@ -1,4 +1,4 @@
-import { findInCauses, isObject } from './errors.ts';
+import { type ForeignError, findInCauses, isObject } from './errors.ts';
 import type { RetryInfo } from './options.ts';
 
 /** What is remembered about an error that a call gave up on. */
@@ -27,13 +27,15 @@ export function remember(error: unknown, entry: Entry): void {
   if (isObject(error)) entries.set(error, entry);
 }
 
-/** The entry that an inner call left, since `moment`, on `error`, a cause or a response. */
+/** The entry that an inner call left, since `moment`, on `error` or on anything that it wraps. */
 export function innerEntry(error: unknown, moment: number): Entry | undefined {
   const since = (key: unknown): Entry | undefined => {
     const entry = entries.get(key as object);
     return entry && entry.moment > moment ? entry : undefined;
   };
-  return findInCauses(error, (link) => since(link) ?? since(link.response));
+  const amongMany = ({ errors }: ForeignError): Entry | undefined =>
+    Array.isArray(errors) ? errors.map(since).find((entry) => entry?.final) : undefined;
+  return findInCauses(error, (link) => since(link) ?? since(link.response) ?? amongMany(link));
 }
 
 /** Why and how a call gave up on `error`; `undefined` if none did, or for a thrown primitive. */

@@ -46,21 +46,36 @@ async function keepTrying<T>(call: Call<T>, thrown: unknown): Promise<T> {
       if (call.reason) break;
 
       await sleep(call, judge.delay);
-      const held = judge.afterBackoff();
+      const held = !call.reason && judge.unhealthy && call.gate?.hold(call);
       if (held) await held;
       judge.countWait();
 
-      try {
-        return call.succeed(await call.attempt());
-      } catch (error) {
-        thrown = error;
-      }
+      const outcome = await tryAgain(call);
+      if (!(outcome instanceof Failure)) return outcome;
+      thrown = outcome.thrown;
     }
   } catch (callbackError) {
     call.close();
+    judge.conclude('permanent');
     throw together(call.error, callbackError);
   }
   return giveUp(call, judge).finally(() => call.close());
+}
+
+class Failure {
+  readonly thrown: unknown;
+
+  constructor(thrown: unknown) {
+    this.thrown = thrown;
+  }
+}
+
+/** A failure comes back as a value, because awaiting a rejection costs more than all the rest. */
+function tryAgain<T>(call: Call<T>): Promise<T | Failure> {
+  return call.attempt().then(
+    (value) => call.succeed(value),
+    (error) => new Failure(error),
+  );
 }
 
 async function giveUp<T>(call: Call<T>, judge: Judge): Promise<T> {

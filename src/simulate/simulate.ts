@@ -42,7 +42,7 @@ export interface SimulateOptions {
 
 /** A run is cut off this long after its last arrival, as some strategies never give up. */
 const LONGEST_TAIL = 1_200_000;
-const MOST_REQUESTS = 5_000_000;
+export const MOST_REQUESTS = 5_000_000;
 const REQUESTS_PER_REPORT = 10_000;
 
 const RULES: Rules = {
@@ -126,14 +126,19 @@ function drive(
       const poisoned = random() < (model.poisonShare ?? 0);
       const arrivedAt = clock.now();
       let requests = 0;
+      let served = false;
       recorder.arrived(poisoned);
-      try {
-        await caller(() => {
-          countRequest(requests++ > 0);
-          return dependency.request(poisoned);
+      const operation = (): Promise<void> => {
+        countRequest(requests++ > 0);
+        return dependency.request(poisoned).then(() => {
+          served = true;
         });
+      };
+      try {
+        await caller(operation);
         const latency = clock.now() - arrivedAt;
-        recorder.succeeded(latency <= lostAfter ? latency : undefined);
+        // A fallback's answer is no success.
+        if (served) recorder.succeeded(latency <= lostAfter ? latency : undefined);
       } catch {
         // A call that fails is lost, and the recorder counts those by their absence.
       }

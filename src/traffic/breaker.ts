@@ -9,10 +9,13 @@ export class CircuitOpenError extends Error {
   override name = 'CircuitOpenError';
 }
 
-/**
- * Opens when too many recent attempts have failed. "Recent" is a count and not a time, so that a
- * closed breaker never reads the clock.
- */
+/** It judges by up to this many times `minimumCalls`: in a short list, bad luck looks like a fault. */
+const WINDOW = 5;
+
+/** Outcomes are no longer recent after this many milliseconds without a failure. */
+const MEMORY = 60_000;
+
+/** Opens when too many recent attempts have failed. While it is closed, successes read no clock. */
 export class Breaker {
   private readonly failureRate: number;
   private readonly minimumCalls: number;
@@ -22,6 +25,8 @@ export class Breaker {
   private outcomes: boolean[] = [];
   private cursor = 0;
   private failures = 0;
+  private failuresInARow = 0;
+  private lastFailureAt = 0;
   /** While not closed: when the next probe may go. */
   private nextProbeAt: number | undefined;
   private probe: Call | undefined;
@@ -69,11 +74,21 @@ export class Breaker {
   }
 
   private count(failed: boolean): void {
+    if (failed) {
+      const now = this.clock.now();
+      if (this.failures && now - this.lastFailureAt > MEMORY) this.forget();
+      this.lastFailureAt = now;
+    }
     const { outcomes, minimumCalls } = this;
+    this.failuresInARow = failed ? this.failuresInARow + 1 : 0;
     this.failures += Number(failed) - Number(outcomes[this.cursor] ?? false);
     outcomes[this.cursor] = failed;
-    this.cursor = (this.cursor + 1) % minimumCalls;
-    if (outcomes.length === minimumCalls && this.failures / minimumCalls >= this.failureRate) {
+    this.cursor = (this.cursor + 1) % (WINDOW * minimumCalls);
+    if (outcomes.length < minimumCalls) return;
+    if (
+      this.failuresInARow >= minimumCalls ||
+      this.failures / outcomes.length >= this.failureRate
+    ) {
       this.change(this.clock.now() + this.cooldown);
     }
   }
@@ -82,7 +97,11 @@ export class Breaker {
     this.nextProbeAt = nextProbeAt;
     this.changed = nextMoment();
     this.probe = undefined;
+    this.forget();
+  }
+
+  private forget(): void {
     this.outcomes = [];
-    this.cursor = this.failures = 0;
+    this.cursor = this.failures = this.failuresInARow = 0;
   }
 }

@@ -2,7 +2,7 @@
 const TIMEOUTS_IN_A_ROW = 3;
 const ALIKE = 0.1;
 
-/** A reply is slow once it has used this share of the room between the best reply and a timeout. */
+/** A reply is late once it has used this share of the room between the best reply and a timeout. */
 const SLOW_SHARE = 0.25;
 
 /** Slow replies that go on for about this many milliseconds become the new normal. */
@@ -19,6 +19,7 @@ export class LatencyWatch {
   /** How long the timeouts took; 0 if there were none. */
   private timeout = 0;
   private alikeFailures = 0;
+  private lastWasLate = false;
   private lastEnd = 0;
 
   /** Whether the dependency has been timing out, and has not yet fully recovered. */
@@ -35,7 +36,10 @@ export class LatencyWatch {
     this.best = Math.min(this.best, this.latest);
     // A success that outlasts the supposed timeouts shows that they were none.
     if (duration > this.timeout) this.timeout = 0;
-    const slow = this.overloaded && duration > this.best + (this.timeout - this.best) * SLOW_SHARE;
+    const late = this.overloaded && duration > this.best + (this.timeout - this.best) * SLOW_SHARE;
+    // A queue delays every reply. A late one after a prompt one is only a long tail.
+    const slow = late && this.lastWasLate;
+    this.lastWasLate = late;
     if (slow) this.best += (duration - this.best) * Math.min(elapsed / DRIFT_TIME, 1);
     return slow;
   }
@@ -49,6 +53,7 @@ export class LatencyWatch {
     this.alikeFailures = alike ? this.alikeFailures + 1 : 1;
     if (this.alikeFailures < TIMEOUTS_IN_A_ROW) return false;
     this.timeout = this.latest;
+    this.lastWasLate = true;
     return this.overloaded;
   }
 

@@ -33,7 +33,8 @@ export interface BreakerOptions {
    */
   failureRate?: number | undefined;
   /**
-   * The fewest recent attempts that it will judge by.
+   * The fewest recent attempts that it will judge by. It uses up to five times as many, and this
+   * many failures in a row always open it.
    * @default 20
    */
   minimumCalls?: number | undefined;

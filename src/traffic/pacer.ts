@@ -25,6 +25,9 @@ const TURN_WAIT = 200;
  */
 const OVERTAKEN = 1000;
 
+/** After this many milliseconds with no call, the trouble that it saw says nothing about now. */
+const MEMORY = 30_000;
+
 /** What the pacer needs to know about the other calls. */
 export interface Load {
   /** Calls that have begun their attempts and not yet ended. */
@@ -37,7 +40,7 @@ export interface Load {
 export class Pacer {
   queued = 0;
   private readonly lines = Array.from({ length: RANKS }, () => new Line<() => void>());
-  private readonly window = new RetryWindow();
+  private window = new RetryWindow();
   /** When each retry that takes up room in the window was let go. */
   private readonly inFlight = new Line<number>();
   private readonly options: PacingOptions;
@@ -47,6 +50,7 @@ export class Pacer {
   /** Whether the window has filled up since the last failure, so that most attempts can be ignored. */
   private calm = true;
   private untilSample = 0;
+  private lastEndAt = 0;
   private sinceProbe = 0;
   private lastSentAt = -Infinity;
   /** Multiplies the gap, so that processes do not fall into step. */
@@ -86,6 +90,8 @@ export class Pacer {
   private watch(call: Call): void {
     const now = this.clock.now();
     this.untilSample = SAMPLE_EVERY;
+    const idle = !call.attempts && this.load.inProgress === 1 && now - this.lastEndAt > MEMORY;
+    if (idle && !this.calm) this.window = new RetryWindow();
     ticketOf(call).start = this.window.start(now);
     if (this.window.down && ++this.sinceProbe < PROBE_EVERY) this.lastSentAt = now;
     if (this.queued) this.setTimer();
@@ -95,7 +101,8 @@ export class Pacer {
     const { window } = this;
     const ticket = call.ticket as Ticket | undefined;
     const start = ticket?.start;
-    const end = start ? this.clock.now() : 0;
+    if (start || health === 'bad') this.lastEndAt = this.clock.now();
+    const end = this.lastEndAt;
     if (health === 'good') {
       window.succeeded(start, end, !!ticket?.sent);
       if (start) this.forgetSentBefore(start.time - OVERTAKEN);

@@ -4,9 +4,9 @@ import type { Start } from './ticket.ts';
 /** The credit to begin with, which covers a lone call's whole default schedule. */
 const SPARE = 10;
 
-/** What a success earns, at least and at most. They allow one failure in six, and four in five. */
+/** What a success earns, at least and at most. They allow one failure in six, and six in seven. */
 const LEAST_GAIN = 0.2;
-const MOST_GAIN = 4;
+const MOST_GAIN = 6;
 
 /** A success earns this many times the failures that come with it when retries are held back. */
 const MARGIN = 3;

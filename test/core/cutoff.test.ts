@@ -67,7 +67,7 @@ describe('signal', () => {
       fallback: spy,
       onGiveUp: spy,
       onRetry: spy,
-      shouldRetry: spy,
+      shouldRetry: () => true,
     };
     expect(await rejection(run(operation, options))).toBe(reason);
     expect(operation.mock.calls.map(([{ signal }]) => signal.reason)).toEqual([reason]);
