@@ -51,7 +51,7 @@ export function createProgram(): Command {
         'dasi run --retry-on 255 -- ssh backup "cat > db.sql" < db.sql',
       ),
     )
-    .addHelpText('after', '\nIt exits as the last attempt did, or with 124 if that timed out.')
+    .addHelpText('after', '\nIt exits as the last attempt did, or with 124 on a timeout.')
     .action(runCommand);
 
   withScheduleFlags(program.command('plan'))

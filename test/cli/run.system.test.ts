@@ -125,9 +125,11 @@ describe('timeouts', () => {
     expect(result.stderr).toContain('attempt 1 timed out; no time is left');
   });
 
-  test('a wait that cannot fit is not begun', async () => {
+  test('a wait that cannot fit is not begun, and is a timeout too', async () => {
     const flags = '--total-timeout 1h --min-delay 2h';
-    expect(await workspace().dasi(...run(flags, 'exit 9'))).toMatchObject({ status: 9 });
+    const result = await workspace().dasi(...run(flags, 'exit 9'));
+    expect(result.status).toBe(124);
+    expect(result.stderr).toContain('attempt 1 exited with 9; no time is left');
   });
 });
 

@@ -1,5 +1,6 @@
 import { isatty } from 'node:tty';
 import { attemptLimit } from '../../backoff/schedule.ts';
+import { retryInfo } from '../../retry/ledger.ts';
 import { execute } from '../../retry/loop.ts';
 import type { FailureEvent, GiveUpReason } from '../../retry/options.ts';
 import type { Policy } from '../../retry/policy.ts';
@@ -52,10 +53,12 @@ export async function runCommand(program: string, args: string[], flags: RunFlag
     );
     await output?.release();
   } catch (error) {
-    if (!(error instanceof Failure)) throw error;
     // A program that reads the keyboard itself is the only one to hear Ctrl-C.
-    if (error.ending === 'SIGINT') dieBy(error.ending);
-    process.exitCode = error.status;
+    if (error instanceof Failure && error.ending === 'SIGINT') dieBy(error.ending);
+    // It makes no difference whether the time ran out in an attempt or between two.
+    if (retryInfo(error)?.reason === 'timeout') process.exitCode = STATUS.timedOut;
+    else if (error instanceof Failure) process.exitCode = error.status;
+    else throw error;
   }
 }
 
