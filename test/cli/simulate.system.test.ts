@@ -1,3 +1,4 @@
+import { once } from 'node:events';
 import { readFileSync, writeFileSync } from 'node:fs';
 import { scenarios, simulate } from 'dasi/simulate';
 import { describe, expect, test } from 'vitest';
@@ -82,6 +83,22 @@ test('a long run shows progress on stderr', async () => {
   const { seen } = launch(['simulate', 's.json']);
   expect(await waitFor('progress', () => seen.stderr)).toMatch(/^dasi: \d+% simulated/);
   expect(seen.stdout).toBe('');
+});
+
+test('a run that is bound to pass the limit on requests is refused before it begins', async () => {
+  const deep = { arrivals: { count: 100_000 }, layers: 3, dependency: { failureShare: 1 } };
+  const { status, stdout, stderr } = await simulateFile(deep);
+  expect([status, stdout]).toEqual([2, '']);
+  expect(stderr).toMatch(/^dasi: with fixed delay, the run would pass the limit of 5000000 /);
+});
+
+test('the page is written even if nobody reads the table', async () => {
+  const { launch, path } = workspace();
+  writeFileSync(path('s.json'), CLEAN);
+  const { child } = launch(['simulate', 's.json', '--html', 'page.html']);
+  child.stdout.destroy();
+  await once(child, 'exit');
+  expect(readFileSync(path('page.html'), 'utf8')).toContain('Café');
 });
 
 describe('a file', () => {

@@ -38,11 +38,14 @@ export async function simulateCommand(
     progress.clear(),
   );
   const comparison = { name, scenario, seed, results };
-  await (json ? printJson(comparison) : print(describe(comparison)));
-  if (html === undefined) return;
-  await writeFile(html, renderReport(comparison)).catch((error) => {
+  // The page comes first, since a reader that leaves early, as `head` does, ends dasi.
+  try {
+    if (html !== undefined) await writeFile(html, renderReport(comparison));
+  } catch (error) {
     throw new ExitError(STATUS.usage, `--html: ${problemOf(error)}`);
-  });
+  } finally {
+    await (json ? printJson(comparison) : print(describe(comparison)));
+  }
 }
 
 function listScenarios(): string {

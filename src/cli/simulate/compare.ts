@@ -1,6 +1,7 @@
 import { type Scenario, type SimulationResult, simulate } from '../../simulate.ts';
 import { ExitError, problemOf, STATUS } from '../exit.ts';
 import { toPolicy } from '../flags.ts';
+import { rehearse } from './rehearse.ts';
 
 /** Retry options, as a scenario or the flags can give them. */
 export type Options = NonNullable<Scenario['options']>;
@@ -58,14 +59,21 @@ export async function compare(
   const results: Outcome[] = [];
   const all = strategies(scenario, flags);
   for (const [strategy, options] of all) {
+    await rehearse(scenario, options, seed).catch(blame(strategy));
+  }
+  for (const [strategy, options] of all) {
     const result = await simulate(scenario, {
       strategy: options,
       seed,
       onProgress: (share) => onProgress(strategy, (results.length + share) / all.length),
-    }).catch((error) => {
-      throw new ExitError(STATUS.usage, `with ${strategy}, ${problemOf(error)}`);
-    });
+    }).catch(blame(strategy));
     results.push({ strategy, options, ...result });
   }
   return results;
+}
+
+function blame(strategy: string): (error: unknown) => never {
+  return (error) => {
+    throw new ExitError(STATUS.usage, `with ${strategy}, ${problemOf(error)}`);
+  };
 }
