@@ -359,6 +359,8 @@ export function conformance(subject: Subject): void {
       await waitFor('the backlog', () => handled.size + dead === 2000, 120_000);
       await t.annotate(`${failures} attempts during the outage, ${dead} dead-lettered`);
       t.expect(dead).toBeLessThan(40);
+      // A slow broker could keep that low by itself.
+      t.expect(failures).toBeLessThan(200);
       t.expect(await queue.deadCount()).toBe(dead);
     });
   });
