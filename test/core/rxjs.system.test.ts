@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { runExample } from '../queues/example.ts';
+import { runExample } from '../support/example.ts';
 
 test('the RxJS example resumes its source, and closes it on unsubscribe', async () => {
   const lost = ['closed', 'Error: connection lost'];

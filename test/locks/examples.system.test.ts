@@ -1,5 +1,5 @@
 import { expect, onTestFinished, test } from 'vitest';
-import { runExample } from '../queues/example.ts';
+import { runExample } from '../support/example.ts';
 import { startPostgres } from '../support/postgres.ts';
 import { startRedis } from '../support/redis.ts';
 

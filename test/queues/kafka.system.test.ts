@@ -2,6 +2,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { permanent } from 'dasi';
 import { consume, type KafkaMessage, redrive } from 'dasi/kafka';
 import { afterAll, beforeAll, describe, test } from 'vitest';
+import { runExample } from '../support/example.ts';
 import { type KafkaMock, startKafka } from '../support/kafka.ts';
 import { waitFor } from '../support/process.ts';
 import { CONFLUENT, CONSUMER_CONFIG, kafkaQueue } from './brokers/kafka.ts';
@@ -14,7 +15,6 @@ import {
   stopAfter,
   uniqueName,
 } from './conformance.ts';
-import { runExample } from './example.ts';
 
 let server: KafkaMock;
 beforeAll(async () => {

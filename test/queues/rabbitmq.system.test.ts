@@ -3,6 +3,7 @@ import type { ConsumeMessage } from 'amqplib';
 import { permanent } from 'dasi';
 import { consume } from 'dasi/rabbitmq';
 import { afterAll, beforeAll, describe, test } from 'vitest';
+import { runExample } from '../support/example.ts';
 import { freePort, waitFor } from '../support/process.ts';
 import { startProxy } from '../support/proxy.ts';
 import { type RabbitMQ, startRabbitMQ } from '../support/rabbitmq.ts';
@@ -18,7 +19,6 @@ import {
   stopAfter,
   uniqueName,
 } from './conformance.ts';
-import { runExample } from './example.ts';
 
 let server: RabbitMQ;
 beforeAll(async () => {

@@ -3,6 +3,7 @@ import { DeleteQueueCommand, type SQSClient } from '@aws-sdk/client-sqs';
 import { permanent } from 'dasi';
 import { consume } from 'dasi/sqs';
 import { afterAll, beforeAll, describe, test } from 'vitest';
+import { runExample } from '../support/example.ts';
 import { waitFor } from '../support/process.ts';
 import { startProxy } from '../support/proxy.ts';
 import { type SqsEmulator, startSqs } from '../support/sqs.ts';
@@ -18,7 +19,6 @@ import {
   stopAfter,
   uniqueName,
 } from './conformance.ts';
-import { runExample } from './example.ts';
 
 let server: SqsEmulator;
 beforeAll(async () => {

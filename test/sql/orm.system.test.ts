@@ -3,7 +3,7 @@ import { mysql, postgres } from 'dasi/providers';
 import { Kysely, MysqlDialect, PostgresDialect, sql } from 'kysely';
 import { describe, expect, test } from 'vitest';
 import { kyselyOnMysql, kyselyOnPostgres } from '../../examples/support/kysely.ts';
-import { runExample } from '../queues/example.ts';
+import { runExample } from '../support/example.ts';
 import { deadlock, ENGINES, failureOf, POSTGRES, useDatabase } from './engines.ts';
 
 describe.each(ENGINES)('$name', (engine) => {
