@@ -1,5 +1,5 @@
 import type { Pool, PoolClient } from 'pg';
-import { postgres } from '../providers/postgres.ts';
+import { postgresTrouble } from '../providers/postgres.ts';
 import { adoptPool } from '../sql/pg-client.ts';
 import type { LockContext } from './lease.ts';
 import { type Locks, locksIn } from './locks.ts';
@@ -43,7 +43,7 @@ export function createLocks<F = never>(
     {
       open: (request) => () => new AdvisoryClaim(pool, request),
       // A try that fails loses its session, and with it any lock that it won.
-      classify: postgres.idempotent,
+      classify: (error) => !!postgresTrouble(error),
       connections,
     },
     options,
