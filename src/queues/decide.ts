@@ -54,25 +54,29 @@ export class Decider<M> {
 
   attempt(message: M, attempt: number): Promise<Decision> {
     const { handler } = this;
-    // Every failure but an abort sets this, by giving up.
     let failed: Decision | undefined;
     const policy: Policy = {
       ...this.once,
       shouldRetry: this.policy.shouldRetry && ((error) => this.ask(error, attempt)),
       onGiveUp: ({ error, reason }) => {
-        failed = { action: 'dead-letter', error, reason };
+        if (reason !== 'exhausted') failed = { action: 'dead-letter', error, reason };
       },
       // The core offers a fallback for exactly those failures that may be tried again.
       fallback: (error, { retryAfter }) => {
-        if (attempt < this.policy.maxAttempts) {
-          failed = { action: 'redeliver', error, delay: this.delayAfter(attempt, retryAfter) };
-        }
+        failed = this.afterFailure(error, attempt, retryAfter);
       },
     };
     return execute((inner) => handler(message, new Context(attempt, inner)), policy).then(
       () => failed ?? ACKNOWLEDGE,
-      () => failed ?? RELEASE,
+      // Undecided: the consumer was aborted, or the core could not even read the error.
+      (error) => failed ?? (policy.signal?.aborted ? RELEASE : this.afterFailure(error, attempt)),
     );
+  }
+
+  private afterFailure(error: unknown, attempt: number, hint?: number): Decision {
+    return attempt < this.policy.maxAttempts
+      ? { action: 'redeliver', error, delay: this.delayAfter(attempt, hint) }
+      : { action: 'dead-letter', error, reason: 'exhausted' };
   }
 
   private async ask(error: unknown, attempt: number): Promise<Verdict> {

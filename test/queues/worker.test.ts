@@ -190,6 +190,28 @@ describe('trouble', () => {
     expect((await warned).message).toMatch(/^dasi: could not call on(Retry|Error)/);
   });
 
+  test('an abort just after a failure never dead-letters a message with attempts left', async () => {
+    const outcomes = new Set<string>();
+    for (let ticks = 0; ticks < 30; ticks++) {
+      const controller = new AbortController();
+      const { deliver, moves } = setUp(fail, { signal: controller.signal });
+      const handled = deliver('m');
+      for (let tick = 0; tick < ticks; tick++) await null;
+      controller.abort();
+      await handled;
+      outcomes.add(moves[0] ?? 'released');
+    }
+    expect([...outcomes]).toEqual(['released', 'retry m 1000']);
+  });
+
+  test('an error that cannot be read is a failure like any other', async () => {
+    const unreadable = Object.defineProperty(new Error('odd'), 'headers', { get: fail });
+    const { deliver, moves } = setUp(() => Promise.reject(unreadable), { maxAttempts: 2 });
+    await deliver('m', 1);
+    await deliver('m', 2);
+    expect(moves).toEqual(['retry m 1000', 'dead m', 'ack m']);
+  });
+
   test('a count in a header above maxAttempts still gets one attempt', async () => {
     const { deliver, moves } = setUp(() => {});
     await deliver('m', 999);
