@@ -59,9 +59,21 @@ export function messageOf(error: unknown): string {
   }
 }
 
+/** Drivers quote URLs in their errors, and a URL's credentials and query may be secret. */
+function withoutSecrets(text: string): string {
+  return text.replace(/(?<=:\/\/)\S+/g, (url) =>
+    // With a `?` before an `@`, there is no telling a password from a query.
+    /^[^?]*\?.*@/.test(url)
+      ? '***'
+      : url.replace(/^([^/:]*:.*|[^/]*)@/, '***@').replace(/\?.+/, '?***'),
+  );
+}
+
 /** An error's message as every broker can store it: not empty, and cut between characters. */
 export function reasonFor(error: unknown): string {
-  const text = messageOf(error).slice(0, REASON_BYTES).replace(UNSTORABLE, '\ufffd');
+  const text = withoutSecrets(messageOf(error))
+    .slice(0, REASON_BYTES)
+    .replace(UNSTORABLE, '\ufffd');
   const { read } = new TextEncoder().encodeInto(text, new Uint8Array(REASON_BYTES));
   return text.slice(0, read) || 'No message';
 }

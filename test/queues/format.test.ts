@@ -4,6 +4,7 @@ import { expect, test } from 'vitest';
 import { LONGEST_RUNG, readCount, reasonFor, rungFor } from '../../src/queues/format.ts';
 import * as kafka from '../../src/queues/kafka/record.ts';
 import * as rabbitmq from '../../src/queues/rabbitmq/message.ts';
+import { userOf } from '../../src/queues/rabbitmq/source.ts';
 
 const RUNS = { seed: 20_261_231, numRuns: 3000 };
 
@@ -120,6 +121,25 @@ test('anything thrown gives a reason of 1 to 1,000 bytes that SQS would accept',
     }),
     { ...RUNS, numRuns: 500 },
   );
+});
+
+test.for([
+  ['no route to postgres://app:hunter2@db:5432/shop', 'no route to postgres://***@db:5432/shop'],
+  ['Invalid URL: amqp://app:hun/ter@2@broker', 'Invalid URL: amqp://***@broker'],
+  [
+    'amqp://app:hunter?2@broker or https://api:443/?to=a@b&key=hunter2',
+    'amqp://*** or https://***',
+  ],
+  ['git https://hunter2@host/a failed', 'git https://***@host/a failed'],
+  ['GET https://api/a?token=hunter2 gave 500', 'GET https://api/a?*** gave 500'],
+  ['Is https://npm/@a/b down? Ask a@b', 'Is https://npm/@a/b down? Ask a@b'],
+  [`${'x'.repeat(985)} a://b:hunter2-is-long@c`, `${'x'.repeat(985)} a://***@c`],
+])("a reason leaves out a URL's credentials and query: %#", ([message, reason]) => {
+  expect(reasonFor(new Error(message))).toBe(reason);
+});
+
+test('a user name that the URL has to escape is still known as our own', () => {
+  expect(userOf({ url: 'amqp://app%40shop:secret@broker', queue: 'q' })).toBe('app@shop');
 });
 
 test('a wait rounds up to a ladder that doubles from a second', () => {

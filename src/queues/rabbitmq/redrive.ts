@@ -1,4 +1,6 @@
-import type { Channel, GetMessage } from 'amqplib';
+import type { Channel, ChannelModel, GetMessage } from 'amqplib';
+import { onAbort } from '../../retry/abort.ts';
+import { STEP_TIMEOUT } from '../background.ts';
 import { allOf, withNotesIfTheyFit } from '../copying.ts';
 import { deadLetterName } from '../format.ts';
 import { type RedriveOptions, redriveSignal } from '../options.ts';
@@ -24,8 +26,26 @@ const NOT_FOUND = 404;
 export async function redrive(source: RabbitMQSource, options?: RedriveOptions): Promise<number> {
   checkRabbitMQSource(source);
   const signal = redriveSignal(options);
+  const cut = new AbortController();
+  // The moves under way may finish, but a broker that is short of memory confirms none.
+  const forget =
+    signal && onAbort(signal, () => setTimeout(() => cut.abort(), STEP_TIMEOUT).unref());
+  try {
+    return await moveDeadLetters(source, await connectTo(source, cut.signal), signal);
+  } catch (error) {
+    throw signal?.aborted ? signal.reason : error;
+  } finally {
+    forget?.();
+    cut.abort();
+  }
+}
+
+async function moveDeadLetters(
+  source: RabbitMQSource,
+  connection: ChannelModel,
+  signal: AbortSignal | undefined,
+): Promise<number> {
   const deadLetters = deadLetterName(source.queue);
-  const connection = await connectTo(source);
   let channel: Channel | undefined;
   try {
     const open = quiet(await connection.createChannel());

@@ -1,3 +1,4 @@
+import { unescape as decode } from 'node:querystring';
 import { type ChannelModel, connect, type Options } from 'amqplib';
 import { OBJECT } from '../../retry/rules.ts';
 import { STEP_TIMEOUT } from '../background.ts';
@@ -39,11 +40,11 @@ export function checkRabbitMQSource(source: RabbitMQSource): void {
 /** The user that the connection logs in as, where the URL says. */
 export function userOf({ url, socketOptions }: RabbitMQSource): string | undefined {
   if (socketOptions && 'credentials' in socketOptions) return undefined;
-  return (typeof url === 'string' ? new URL(url) : url).username || 'guest';
+  return (typeof url === 'string' ? decode(new URL(url).username) : url.username) || 'guest';
 }
 
 /** Connects. Aborting `cut` destroys the socket, which a blocked broker would otherwise keep open. */
-export async function connectTo(source: RabbitMQSource, cut?: AbortSignal): Promise<ChannelModel> {
+export async function connectTo(source: RabbitMQSource, cut: AbortSignal): Promise<ChannelModel> {
   const options = { noDelay: true, timeout: STEP_TIMEOUT, signal: cut, ...source.socketOptions };
   return quiet(await connect(source.url, options));
 }
