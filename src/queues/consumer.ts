@@ -1,3 +1,4 @@
+import { onAbort } from '../retry/abort.ts';
 import { follow } from './background.ts';
 import type { Worker } from './worker.ts';
 
@@ -16,40 +17,64 @@ export type Close = () => Promise<void>;
  */
 export type Subscribe = (link: AbortController) => Promise<Close>;
 
+interface Subscription {
+  /** Gives the reason, as soon as it breaks or the consumer stops. */
+  ended: Promise<unknown>;
+  closed: Promise<void>;
+}
+
+/** A subscription that breaks sooner than this is a failed reconnection, so that the waits grow. */
+const STEADY = 10_000;
+
 /** Subscribes, and does so again whenever the subscription breaks. Only a first failure rejects. */
 export async function startConsumer<M>(worker: Worker<M>, subscribe: Subscribe): Promise<Consumer> {
-  worker.policy.signal?.throwIfAborted();
-  const stopping = follow(worker.policy.signal);
+  const { background, policy } = worker;
+  policy.signal?.throwIfAborted();
+  const stopping = follow(policy.signal);
 
-  async function open(): Promise<{ ended: Promise<unknown>; close: Close }> {
+  async function open(): Promise<Subscription> {
     const link = follow(stopping.signal);
-    const ended = new Promise((resolve) => {
-      link.signal.addEventListener('abort', () => resolve(link.signal.reason));
+    const ended = new Promise((resolve) => onAbort(link.signal, () => resolve(link.signal.reason)));
+    const subscribing = subscribe(link);
+    const closed = subscribing.then(
+      (close) => ended.then(close),
+      (error) => link.abort(error),
+    );
+    // A driver may try to connect for ever, and must not hold up a stop.
+    const abandoned = ended.then(async (reason) => {
+      await background.finish(() => subscribing);
+      throw reason;
     });
-    try {
-      return { ended, close: await subscribe(link) };
-    } catch (error) {
-      link.abort(error);
-      throw error;
-    }
+    await Promise.race([subscribing, abandoned]);
+    return { ended, closed };
   }
 
-  let subscription = await open().catch((error) => {
-    stopping.abort();
-    throw error;
-  });
+  async function reopen(): Promise<Subscription> {
+    const next = await open();
+    const isSteady = await new Promise<boolean>((resolve) => {
+      const cancel = background.clock.schedule(() => resolve(true), STEADY);
+      next.ended.then(cancel).then(() => resolve(false));
+    });
+    if (isSteady) return next;
+    await next.closed;
+    throw await next.ended;
+  }
 
-  async function stayOpen(): Promise<void> {
+  async function stayOpen(subscription: Subscription): Promise<void> {
     for (;;) {
-      const failure = await subscription.ended;
-      await subscription.close();
+      await subscription.closed;
       if (stopping.signal.aborted) return;
-      subscription = await worker.background.recover('consume', failure, open, stopping.signal);
+      const failure = await subscription.ended;
+      subscription = await background.recover('consume', failure, reopen, stopping.signal);
     }
   }
 
+  const first = await open().catch((error) => {
+    stopping.abort(error);
+    throw stopping.signal.reason;
+  });
   // Reconnecting rejects only because the consumer is stopping.
-  const stopped = stayOpen()
+  const stopped = stayOpen(first)
     .catch(() => {})
     .then(() => worker.idle());
   return {

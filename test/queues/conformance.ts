@@ -408,6 +408,10 @@ export function conformance(subject: Subject): void {
     t.expect(fleet.crashes.filter((output) => !/ECONN|handshake|NOT.FOUND/.test(output))).toEqual(
       [],
     );
-    await t.annotate(`duplicates: ${handled.length - 4950} handled, ${dead.length - 50} dead`);
+    const tally = (ids: string[]) =>
+      `${new Set(ids).size} (${ids.length - new Set(ids).size} duplicates)`;
+    await t.annotate(
+      `${fleet.kills} kills; handled ${tally(handled)}, dead-lettered ${tally(dead)}`,
+    );
   });
 }

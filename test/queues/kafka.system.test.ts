@@ -5,6 +5,7 @@ import { afterAll, beforeAll, describe, test } from 'vitest';
 import { runExample } from '../support/example.ts';
 import { type KafkaMock, startKafka } from '../support/kafka.ts';
 import { waitFor } from '../support/process.ts';
+import { numbers } from './brokers/broker.ts';
 import { CONFLUENT, CONSUMER_CONFIG, kafkaQueue } from './brokers/kafka.ts';
 import {
   conformance,
@@ -26,6 +27,13 @@ const fresh = () => created(kafkaQueue(server.brokers[0], uniqueName()));
 
 const RUNGS = [1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024];
 
+/** Topics that appeared later could cause a rebalance. */
+async function createRetryTopics(prefix: string) {
+  for (const seconds of RUNGS) {
+    await kafkaQueue(server.brokers[0], `${prefix}.retry.${seconds}s`).create();
+  }
+}
+
 /** Replaces methods of every client of one kind that `kafka` makes: the mock refuses nothing. */
 function patch(kafka, kind: 'producer' | 'consumer' | 'admin', methods: Record<string, unknown>) {
   const make = kafka[kind].bind(kafka);
@@ -43,8 +51,7 @@ describe.concurrent('Kafka', () => {
   test('a wait, and a handler, longer than the session timeout cause no rebalance', async (t) => {
     const queue = await fresh();
     await queue.send([{ body: 'waits', key: 'same' }]);
-    for (const seconds of RUNGS)
-      await kafkaQueue(server.brokers[0], `${queue.prefix}.retry.${seconds}s`).create();
+    await createRetryTopics(queue.prefix);
     let joins = 0;
     const make = queue.source.kafka.consumer.bind(queue.source.kafka);
     queue.source.kafka.consumer = (config) => {
@@ -187,6 +194,24 @@ describe.concurrent('Kafka', () => {
     await t.expect(queue.consume(() => {})).rejects.toThrow(`${queue.prefix}.retry.1024s`);
   });
 
+  test('topics that take a moment to appear do not fail the start', async (t) => {
+    const queue = await fresh();
+    await queue.send(['one']);
+    // How a KRaft broker answers about a topic that it is still making.
+    const unknown = Object.assign(new Error('unknown'), { type: 'UNKNOWN_TOPIC_OR_PARTITION' });
+    let asks = 0;
+    patch(queue.source.kafka, 'consumer', {
+      subscribe: (topics, subscribe) => (++asks < 3 ? Promise.reject(unknown) : subscribe(topics)),
+    });
+    const handled: string[] = [];
+    await stopAfter(
+      t,
+      queue.consume(({ text }) => handled.push(text)),
+    );
+    await waitFor('the record', () => handled.length);
+    t.expect(asks).toBe(3);
+  });
+
   test('while the dead-letter topic is missing, the error names it and nothing is committed', async (t) => {
     const queue = await fresh();
     await queue.send(['one']);
@@ -293,4 +318,21 @@ conformance({
   },
   address: () => server.brokers[0],
   queue: (name) => kafkaQueue(server.brokers[0], name),
+});
+
+// Alone, because it keeps the process busy.
+test('handlers that only compute, for longer than the session timeout, run once each', async (t) => {
+  const queue = await fresh();
+  await createRetryTopics(queue.prefix);
+  await queue.send(numbers(900).map((body) => ({ body, key: 'same' })));
+  const cell = new Int32Array(new SharedArrayBuffer(4));
+  let runs = 0;
+  await stopAfter(
+    t,
+    queue.consume(() => {
+      if (++runs <= 900) Atomics.wait(cell, 0, 0, 15);
+    }),
+  );
+  await waitFor('the commits', async () => runs >= 900 && !(await queue.remaining()));
+  t.expect(runs).toBe(900);
 });

@@ -1,7 +1,8 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { ConsumeMessage } from 'amqplib';
 import { permanent } from 'dasi';
-import { consume } from 'dasi/rabbitmq';
+import { consume, redrive } from 'dasi/rabbitmq';
+import { createVirtualClock } from 'dasi/testing';
 import { afterAll, beforeAll, describe, test } from 'vitest';
 import { runExample } from '../support/example.ts';
 import { freePort, waitFor } from '../support/process.ts';
@@ -236,6 +237,38 @@ describe.concurrent('RabbitMQ', () => {
     const reported = errors.length;
     await sleep(2000);
     t.expect(errors).toHaveLength(reported);
+  });
+
+  test('the signal cuts a connection on which the broker has gone silent at the start', async (t) => {
+    const queue = await fresh();
+    const controller = new AbortController();
+    const proxy = await startProxy(server.port, (chunk, _, link) =>
+      chunk.includes(queue.name) ? controller.abort('shutdown') : link.forward(chunk),
+    );
+    t.onTestFinished(() => proxy.close());
+    // With no heartbeats, and no timers, nothing else can end it.
+    const source = { url: `amqp://127.0.0.1:${proxy.port}?heartbeat=0`, queue: queue.name };
+    const options = { signal: controller.signal, clock: createVirtualClock() };
+    await t.expect(consume(source, () => {}, options)).rejects.toBe('shutdown');
+  });
+
+  test('the signal ends a redrive whose copies are never confirmed, and nothing is lost', async (t) => {
+    const queue = await fresh();
+    await onChannel(server.url, async (channel) => {
+      await channel.assertQueue(`${queue.name}.dlq`);
+      channel.sendToQueue(`${queue.name}.dlq`, Buffer.from('one'));
+    });
+    const controller = new AbortController();
+    // A broker that is short of memory stops reading at the first publish.
+    const proxy = await startProxy(server.port, (chunk, _, link) => {
+      if (chunk.includes('dasi-exchange')) controller.abort('enough');
+      if (!controller.signal.aborted) link.forward(chunk);
+    });
+    t.onTestFinished(() => proxy.close());
+    const source = { url: `amqp://127.0.0.1:${proxy.port}?heartbeat=0`, queue: queue.name };
+    await t.expect(redrive(source, { signal: controller.signal })).rejects.toBe('enough');
+    await deadLetters(queue, 1);
+    t.expect(await queue.redrive()).toBe(1);
   });
 
   test('a failure to start rejects, without the password', async (t) => {

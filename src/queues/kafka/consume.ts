@@ -6,7 +6,7 @@ import { Worker } from '../worker.ts';
 import { createMember, createProducer, isKafkaJS, type KafkaMessage } from './client.ts';
 import { Reader } from './reader.ts';
 import { checkKafkaSource, type KafkaSource, ladderOf } from './source.ts';
-import { createTopics } from './topics.ts';
+import { createTopics, onceTopicsAppear } from './topics.ts';
 
 /**
  * Milliseconds between looks for topics that did not exist at the start. Confluent's client
@@ -29,27 +29,21 @@ export async function consume(
 ): Promise<Consumer> {
   checkKafkaSource(source);
   const worker = new Worker(handler, queuePolicy(options, LONGEST_RUNG));
-  let subscriptions = 0;
-  return startConsumer(worker, (link) => subscribe(source, worker, link, !subscriptions++));
+  return startConsumer(worker, (link) => subscribe(source, worker, link));
 }
 
 async function subscribe(
   source: KafkaSource,
   worker: Worker<KafkaMessage>,
   link: AbortController,
-  isFirst: boolean,
 ): Promise<Close> {
   const { kafka, groupId, consumerConfig } = source;
   const missing = await createTopics(source);
-  let crash: unknown;
   const config =
     missing.length && !isKafkaJS(kafka)
       ? { metadataMaxAge: TOPIC_WATCH, ...consumerConfig }
       : consumerConfig;
-  const member = createMember(kafka, groupId, config, (error) => {
-    crash = error;
-    link.abort(error);
-  });
+  const member = createMember(kafka, groupId, config, (error) => link.abort(error));
   const producer = createProducer(kafka);
   const close = async (): Promise<void> => {
     // Leaving the group waits for the open batches, and commits what they resolved.
@@ -62,14 +56,13 @@ async function subscribe(
   try {
     await producer.connect();
     await member.connect();
-    await member.subscribe([source.topic, ...ladderOf(source).keys()]).catch((error) => {
+    const topics = [source.topic, ...ladderOf(source).keys()];
+    await onceTopicsAppear(() => member.subscribe(topics), link.signal).catch((error) => {
       throw missing.length ? couldNot(`find or create ${missing.join(', ')}`, error) : error;
     });
     const reader = new Reader(source, worker, producer, link);
+    // kafkajs resolves even if it could not join, which a mere rebalance can cause. `link` hears of it.
     await member.run(worker.policy.concurrency, (payload) => reader.read(payload));
-    // kafkajs resolves even if it could not join. A rebalance can cause that, so it is no reason to
-    // refuse to start; but as a failed reconnection it has to lengthen the backoff.
-    if (crash && !isFirst) throw crash;
     return close;
   } catch (error) {
     await close();

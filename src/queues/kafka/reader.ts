@@ -1,3 +1,4 @@
+import { setImmediate } from 'node:timers/promises';
 import { follow } from '../background.ts';
 import { ATTEMPTS, type Notes, readCount, rungFor, WAITED } from '../format.ts';
 import type { Worker } from '../worker.ts';
@@ -13,6 +14,12 @@ const HEARTBEAT = 1000;
  * one is open, so a long batch would hold up the retries that are due.
  */
 const BEATS_IN_A_TURN = 5;
+
+/**
+ * Milliseconds after which a batch lets timers and sockets have a turn. With a handler that only
+ * computes they would get none: no heartbeat would leave, and the group would repeat the batch.
+ */
+const LONGEST_RUN = 50;
 
 /** Takes the records of each batch through the worker, in order. */
 export class Reader {
@@ -54,8 +61,13 @@ export class Reader {
       cancelBeat = clock.schedule(beat, HEARTBEAT);
     };
     let cancelBeat = clock.schedule(beat, HEARTBEAT);
+    let yieldAt = clock.now() + LONGEST_RUN;
     try {
       for (const record of payload.batch.messages) {
+        if (clock.now() >= yieldAt) {
+          await setImmediate();
+          yieldAt = clock.now() + LONGEST_RUN;
+        }
         if (turn.signal.aborted || payload.isStale()) return;
         if (!(await this.take(record, payload, claim.signal, turn.signal))) return;
         payload.resolveOffset(record.offset);

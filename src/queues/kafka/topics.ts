@@ -1,3 +1,5 @@
+import { execute } from '../../retry/loop.ts';
+import { DEFAULT_POLICY } from '../../retry/policy.ts';
 import { type Admin, withAdmin } from './client.ts';
 import { deadLetterTopic, type KafkaSource, ladderOf } from './source.ts';
 
@@ -15,6 +17,18 @@ export function createTopics(source: KafkaSource): Promise<string[]> {
     const missing = [...ladderOf(source).keys(), deadLetterTopic(source)].filter(isMissing);
     if (missing.length) await createLikeWorkTopic(admin, source, missing).catch(() => {});
     return isMissing(source.topic) ? [source.topic, ...missing] : missing;
+  });
+}
+
+/**
+ * Repeats `step` for a few seconds while a topic is unknown. That is how a KRaft broker answers
+ * about one that is still being made, and kafkajs does not ask again.
+ */
+export function onceTopicsAppear(step: () => Promise<void>, signal: AbortSignal): Promise<void> {
+  return execute(step, {
+    ...DEFAULT_POLICY,
+    ...{ maxAttempts: 6, jitter: 'equal', signal },
+    classify: (error) => (error as { type?: unknown }).type === 'UNKNOWN_TOPIC_OR_PARTITION',
   });
 }
 

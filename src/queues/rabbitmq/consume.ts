@@ -1,4 +1,5 @@
 import type { ConsumeMessage } from 'amqplib';
+import { onAbort } from '../../retry/abort.ts';
 import { couldNot } from '../background.ts';
 import { type Close, type Consumer, startConsumer } from '../consumer.ts';
 import type { Delivery } from '../delivery.ts';
@@ -41,8 +42,12 @@ async function subscribe(
   const { queue } = source;
   const { background } = worker;
   const cut = new AbortController();
-  const connection = await connectTo(source, cut.signal);
   let isBroken = false;
+  // Until messages are in hand, a stop need not wait for a broker that may never answer.
+  const forgetStop = onAbort(link.signal, () => {
+    if (!isBroken) cut.abort();
+  });
+  const connection = await connectTo(source, cut.signal);
   const breakWith = (error: unknown): void => {
     isBroken = true;
     link.abort(error ?? new Error('The connection was closed'));
@@ -60,6 +65,7 @@ async function subscribe(
     await channel.checkQueue(queue);
     await declare(connection, deadLetterQueue(queue));
     await channel.prefetch(worker.policy.concurrency);
+    forgetStop();
     const publisher = new Publisher(connection, userOf(source));
 
     // A delivery is bound to this channel: on any other its tag would mean another message.
