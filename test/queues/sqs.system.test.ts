@@ -244,6 +244,16 @@ describe.concurrent('SQS', () => {
     t.expect(errors[0].message).toContain('could not receive messages');
   });
 
+  test('a redrive does not take one empty answer for an empty queue', async (t) => {
+    const queue = await fresh();
+    await sqsQueue(server.endpoint, queue.deadName).send(numbers(15));
+    let receives = 0;
+    intercept(queue.client, 'ReceiveMessage', async (_, send) =>
+      ++receives === 2 ? { output: {} } : send(),
+    );
+    t.expect(await queue.redrive()).toBe(15);
+  });
+
   test('a missing work queue rejects at the start', async (t) => {
     const source = await (await fresh()).source();
     const start = consume({ ...source, queueUrl: `${source.queueUrl}-absent` }, () => {});

@@ -12,6 +12,9 @@ const VISIBILITY = 60;
 /** The search for older dead letters ends once it has passed over this many newer ones. */
 const MOST_PASSED_OVER = 1000;
 
+/** SQS now and then answers "none" with messages waiting; and its count of them lags. */
+const MOST_EMPTY_ANSWERS = 3;
+
 /**
  * Moves what is in the dead-letter queue now back to the queue, to start again at attempt 1, and
  * gives the count. A dead letter is deleted only once its copy is accepted.
@@ -38,13 +41,15 @@ export async function redrive(source: SqsSource, options?: RedriveOptions): Prom
     moved++;
   };
   try {
-    while (inHand.size < MOST_PASSED_OVER) {
+    let emptyAnswers = 0;
+    while (inHand.size < MOST_PASSED_OVER && emptyAnswers < MOST_EMPTY_ANSWERS) {
       signal?.throwIfAborted();
       const messages = await receive(client, request);
       for (const message of messages) inHand.add(message);
       // SQS keeps no order, so only its age tells a message from one that has just died again.
       const old = messages.filter((message) => Number(message.Attributes?.SentTimestamp) <= began);
-      if (!messages.length || (!old.length && moved >= expected)) break;
+      if (!old.length && moved >= expected) break;
+      emptyAnswers = messages.length ? 0 : emptyAnswers + 1;
       if (isFifo(queueUrl)) for (const message of old) await move(message);
       else await allOf(old.map(move));
     }
