@@ -43,7 +43,7 @@ export interface ForeignError {
 }
 
 export function isObject(value: unknown): value is ForeignError {
-  return Object(value) === value;
+  return typeof value === 'object' ? !!value : typeof value === 'function';
 }
 
 /** Causes can form a cycle. */

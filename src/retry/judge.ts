@@ -19,7 +19,9 @@ export class Judge {
   /** Whether the last failure is a sign that the dependency is unwell. */
   unhealthy = false;
   private failedAt: number;
-  private errors: unknown[] | undefined;
+  /** Apart from the rest, so that a call that has failed once needs no list. */
+  private lastError: unknown;
+  private earlierErrors: unknown[] | undefined;
   private hint: number | undefined;
   private final: Entry['final'];
   private inner: Entry | undefined;
@@ -41,7 +43,8 @@ export class Judge {
     call.settle();
     this.failedAt = call.clock.now();
     call.error = error;
-    this.errors = this.errors?.slice(1 - REMEMBERED_ERRORS).concat([error]) ?? [error];
+    if (call.attempts > 1) this.earlierErrors = this.errors();
+    this.lastError = error;
     this.hint = hintOf(error);
     this.inner = innerEntry(error, call.moment);
     this.final =
@@ -93,8 +96,9 @@ export class Judge {
 
   /** Leaves the call's story on its error, for `retryInfo` and for the calls around this one. */
   conclude(reason: GiveUpReason): RetryInfo {
-    const { call, errors = [], waited, final, inner } = this;
+    const { call, waited, final, inner } = this;
     const { policy, attempts } = call;
+    const errors = this.errors();
     const info = { reason, attempts, waited, errors, retryAfter: this.hint };
     remember(call.error, {
       info,
@@ -104,6 +108,11 @@ export class Judge {
       patience: () => Math.max(scheduleLength(policy), inner?.patience?.() ?? 0),
     });
     return info;
+  }
+
+  private errors(): unknown[] {
+    if (!this.call.attempts) return [];
+    return (this.earlierErrors ?? []).slice(1 - REMEMBERED_ERRORS).concat([this.lastError]);
   }
 
   private isPolling(): boolean {

@@ -28,7 +28,8 @@ export function execute<T>(
   const admitted = gate?.admit(call);
   // Most calls succeed at once, and `.then` is cheaper for them than an async function.
   return (admitted ? admitted.then(() => call.attempt()) : call.attempt()).then(
-    (value) => call.succeed(value),
+    // With no gate and no cutoff, a success leaves nothing to tidy up.
+    gate || call.cutoff ? (value) => call.succeed(value) : undefined,
     (error) => keepTrying(call, error),
   );
 }
@@ -50,8 +51,8 @@ async function keepTrying<T>(call: Call<T>, thrown: unknown): Promise<T> {
       if (held) await held;
       judge.countWait();
 
-      const outcome = await tryAgain(call);
-      if (!(outcome instanceof Failure)) return outcome;
+      const outcome = await call.attempt().catch(asFailure);
+      if (!(outcome instanceof Failure)) return call.succeed(outcome);
       thrown = outcome.thrown;
     }
   } catch (callbackError) {
@@ -71,11 +72,8 @@ class Failure {
 }
 
 /** A failure comes back as a value, because awaiting a rejection costs more than all the rest. */
-function tryAgain<T>(call: Call<T>): Promise<T | Failure> {
-  return call.attempt().then(
-    (value) => call.succeed(value),
-    (error) => new Failure(error),
-  );
+function asFailure(thrown: unknown): Failure {
+  return new Failure(thrown);
 }
 
 async function giveUp<T>(call: Call<T>, judge: Judge): Promise<T> {

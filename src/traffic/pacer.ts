@@ -7,8 +7,8 @@ import type { PacingOptions } from './options.ts';
 import { type Ticket, ticketOf } from './ticket.ts';
 import { RetryWindow } from './window.ts';
 
-/** While all is well, one attempt in this many is timed: a clock costs as much as a whole call. */
-const SAMPLE_EVERY = 64;
+/** While all is well, timings thin out to one attempt in this many: one costs as much as four calls. */
+const SAMPLE_EVERY = 256;
 
 /** While it is down, first attempts stand in for probes, all but one in this many. */
 const PROBE_EVERY = 100;
@@ -89,7 +89,7 @@ export class Pacer {
 
   private watch(call: Call): void {
     const now = this.clock.now();
-    this.untilSample = SAMPLE_EVERY;
+    this.untilSample = Math.min(this.window.successes, SAMPLE_EVERY);
     const idle = !call.attempts && this.load.inProgress === 1 && now - this.lastEndAt > MEMORY;
     if (idle && !this.calm) this.window = new RetryWindow();
     ticketOf(call).start = this.window.start(now);

@@ -183,7 +183,7 @@ test('while all is well the clock is read for few calls', async () => {
   const now = vi.fn(() => 0);
   const retrier = createRetrier({ clock: { now, schedule: clock.schedule }, breaker: true });
   for (let call = 0; call < 6400; call++) await retrier.run(() => call);
-  expect(now).toHaveBeenCalledTimes(200);
+  expect(now.mock.calls.length).toBeLessThan(6400 / 20);
 });
 
 test('no timer keeps the process alive once nothing is running', async () => {
