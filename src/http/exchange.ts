@@ -71,7 +71,7 @@ export class Exchange {
     this.#discard();
     const outgoing = this.#outgoing;
     const cancellation = this.#cancellation;
-    const { attemptTimeout, totalTimeout, buffer } = this.#policy;
+    const { attemptTimeout, totalTimeout, buffer, shouldRetry, until } = this.#policy;
     const signal = cancellation.signal || attemptTimeout || totalTimeout ? attempt.signal : null;
     if (attempt.controller) cancellation.attach(attempt.controller, outgoing.isRepeatable);
     const body = await this.#upload.next();
@@ -89,6 +89,7 @@ export class Exchange {
       this.#upload.isReplayable &&
       canFollowByHand(outgoing);
     let response: Response | undefined;
+    let answer: ResponseVerdict;
     let verdict: ResponseVerdict;
     try {
       const init = Object.assign({}, outgoing.init);
@@ -98,8 +99,8 @@ export class Exchange {
       const send = this.#fetch;
       response = await send(outgoing.input, init);
       if (byHand && isRedirect(response)) response = await this.#follow(response, signal);
-      if (this.#policy.shouldRetryResponse) verdict = await this.#ask(response);
-      verdict ??= isTransient(response, outgoing, attempt.attempt);
+      if (this.#policy.shouldRetryResponse) answer = await this.#ask(response);
+      verdict = answer ?? isTransient(response, outgoing, attempt.attempt);
       if (buffer && !verdict && !isFailure(response)) response = await buffered(response);
       signal?.throwIfAborted();
     } catch (error) {
@@ -113,8 +114,11 @@ export class Exchange {
     }
 
     this.#response = response;
-    if (showsNotApplied(response)) cancellation.inDoubt = wasInDoubt;
-    if (!verdict && !isFailure(response)) return response;
+    if (cancellation.inDoubt && showsNotApplied(response, !!answer && outgoing.trustsCallback))
+      cancellation.inDoubt = wasInDoubt;
+    // `shouldRetry` has its say on any bad status, unless that is `until`'s to judge.
+    const isDisputed = shouldRetry && !until && answer === undefined && response.status >= 400;
+    if (!verdict && !isDisputed && !isFailure(response)) return response;
     this.#verdict = verdict;
     this.#failure = new ResponseError(response);
     throw this.#guard(this.#failure);

@@ -10,8 +10,8 @@ export type ResponseVerdict = boolean | { after: number } | undefined;
 /** What can be set for all requests and overridden for one. */
 interface SharedOptions<F> extends RetryOptions<Response, F> {
   /**
-   * Overrides the status rules, for any response. To look at the body, read a clone. A write that
-   * is not marked as repeatable is still only resent after a refusal (a 4xx).
+   * Overrides the status rules, for any response. To look at the body, read a clone. Given to one
+   * request, it can resend a POST after any status; given to `createFetch`, only after a 4xx.
    * @default none
    */
   shouldRetryResponse?:

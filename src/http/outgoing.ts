@@ -1,6 +1,6 @@
 import { isObject } from '../retry/errors.ts';
 import { readHeader } from '../retry/hints.ts';
-import type { HttpPolicy } from './options.ts';
+import type { HttpPolicy, RetryingRequestInit } from './options.ts';
 
 const IDEMPOTENT_METHOD = /^(GET|HEAD|OPTIONS|PUT|DELETE)$/i;
 
@@ -21,10 +21,15 @@ export class Outgoing {
   readonly isRepeatable: boolean;
   /** Whether a call around this one may. A key made here would be a different one next time. */
   readonly isIdempotent: boolean;
+  /**
+   * Whether `shouldRetryResponse` may say that this write was not applied. Only the request's own
+   * may: the one of `createFetch` sees no method, and cannot tell a write's 500 from a read's.
+   */
+  readonly trustsCallback: boolean;
 
   constructor(
     input: string | URL | Request,
-    given: RequestInit | undefined,
+    given: RetryingRequestInit<unknown> | undefined,
     { idempotent, idempotencyKey }: HttpPolicy,
   ) {
     // Not `instanceof`, because a library's own `fetch` comes with its own `Request`.
@@ -56,6 +61,7 @@ export class Outgoing {
     this.hasKey = hadKey || !!idempotencyKey;
     this.isIdempotent = idempotent ?? (hadKey || IDEMPOTENT_METHOD.test(this.method));
     this.isRepeatable = idempotent ?? (this.isIdempotent || this.hasKey);
+    this.trustsCallback = !this.isRepeatable && !!(given?.retry || undefined)?.shouldRetryResponse;
   }
 
   /** `name` is in lower case. */

@@ -34,19 +34,23 @@ export function isFailure(response: Response): boolean {
 
 /** Whether the same request might do better later. It may still be unsafe to send. */
 export function isTransient(response: Response, outgoing: Outgoing, attempt: number): boolean {
-  const { status, headers } = response;
+  const { status } = response;
+  if (status < 400) return false;
   return (
     serverAdvice(response) ??
     (isDeferral(response) ||
       (status >= 500 && status <= 504 && status !== 501) ||
-      (status === 403 && outgoing.isRepeatable && headers.has('retry-after')) ||
+      (status === 403 && outgoing.isRepeatable && response.headers.has('retry-after')) ||
       // The server is still working on an earlier attempt with this key.
       (status === 409 && outgoing.hasKey && attempt > 1))
   );
 }
 
-/** Whether a response shows that the request was not applied. After a redirect none does. */
-export function showsNotApplied(response: Response): boolean {
+/**
+ * Whether a response shows that the request was not applied, by itself or because the caller
+ * `vouches` that it does. After a redirect none does.
+ */
+export function showsNotApplied(response: Response, vouches: boolean): boolean {
   const { redirected, status } = response;
-  return !redirected && ((status >= 400 && status < 500) || !!serverAdvice(response));
+  return !redirected && (vouches || (status >= 400 && status < 500) || !!serverAdvice(response));
 }

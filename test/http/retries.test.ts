@@ -73,6 +73,23 @@ test('shouldRetry and onRetry can read a failed response', async () => {
   expect(texts).toEqual(['status 503', 'status 502']);
 });
 
+describe('shouldRetry', () => {
+  const shouldRetry = ({ status }) => (status === 404 || status === 423 ? true : undefined);
+
+  test.each(['GET', 'POST'])('can have a %s retried after any 4xx', async (method) => {
+    const server = await serve(answer(404), answer(423), answer(400), ok);
+    const response = await createFetch({ ...quick, shouldRetry })(server.url, { method });
+    expect(await response.text()).toBe('status 400');
+    expect(retryInfo(response)).toMatchObject({ reason: 'permanent', attempts: 3 });
+  });
+
+  test('leaves a 4xx to until', async () => {
+    const server = await serve(answer(400), ok);
+    const fetch = createFetch({ ...quick, shouldRetry, until: ({ ok }) => ok });
+    expect((await fetch(server.url)).status).toBe(200);
+  });
+});
+
 describe('shouldRetryResponse', () => {
   test('overrides the status rules, and can read a clone', async () => {
     const server = await serve(

@@ -145,7 +145,45 @@ describe('a POST is resent on proof that it was not applied', () => {
   });
 });
 
-test('shouldRetryResponse resends a POST that was refused, and not one that was accepted', async () => {
+describe("a request's own shouldRetryResponse", () => {
+  const isBusy = async (response) => (await response.clone().text()) !== 'done';
+  const init = { ...post, retry: { shouldRetryResponse: isBusy } };
+
+  test('resends a POST whatever the status', async () => {
+    const server = await serve(answer(503), answer(200, {}, 'busy'), ok);
+    expect(await (await createFetch(quick)(server.url, init)).text()).toBe('done');
+    expect(server.bodies()).toEqual(['order', 'order', 'order']);
+  });
+
+  test('runs out like any other retry', async () => {
+    const server = await serve(answer(503));
+    const response = await createFetch(quick)(server.url, init);
+    expect(retryInfo(response)).toMatchObject({ reason: 'exhausted', attempts: 8 });
+  });
+
+  test.each([
+    ['it leaves the status to the rules', [answer(503)], () => undefined],
+    ['the connection drops', [drop], isBusy],
+    ['the body is cut while it reads', [cutBody], isBusy],
+    ['a redirect came first', [answer(303, { location: '/next' }), answer(503)], isBusy],
+  ])('does not resend a POST if %s', async (_, replies, shouldRetryResponse) => {
+    const server = await serve(...replies, ok);
+    const call = createFetch(quick)(server.url, { ...post, retry: { shouldRetryResponse } });
+    expect(retryInfo(await settle(call))).toMatchObject({ reason: 'unsafe', attempts: 1 });
+  });
+
+  test('does not let an outer retry make a second key', async () => {
+    const server = await serve(answer(503));
+    const send = async () => {
+      const keyed = { ...post, retry: { ...init.retry, idempotencyKey: true } };
+      throw new Error('Failed', { cause: await createFetch(quick)(server.url, keyed) });
+    };
+    await failureOf(retry(send, eagerOuter));
+    expect(server.received).toHaveLength(8);
+  });
+});
+
+test("createFetch's shouldRetryResponse resends a POST only if it was refused", async () => {
   const server = await serve(answer(423), ok);
   const response = await createFetch({ ...quick, shouldRetryResponse: () => true })(
     server.url,
