@@ -15,7 +15,7 @@ export function isRedirect({ status, headers }: Response): boolean {
   return [301, 302, 303, 307, 308].includes(status) && headers.has('location');
 }
 
-export interface Hop {
+interface Hop {
   url: string;
   /** All but the body and the signal. */
   init: RequestInit;

@@ -12,7 +12,7 @@ export interface StreamContext<T> extends AttemptContext {
 }
 
 /** Opens the source of a stream, or opens it again. */
-export type OpenStream<T> = (
+type OpenStream<T> = (
   context: StreamContext<T>,
 ) => AsyncIterable<T> | PromiseLike<AsyncIterable<T>>;
 

@@ -1,4 +1,4 @@
-export interface Timer {
+interface Timer {
   readonly due: number;
   /** Breaks ties, so that timers due together fire in the order in which they were set. */
   readonly order: number;

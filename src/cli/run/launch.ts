@@ -17,7 +17,7 @@ export interface Invocation {
 }
 
 /** A command that has started, and dasi's ends of its pipes. */
-export interface Launched {
+interface Launched {
   child: ChildProcess;
   family: Family;
   stdin: Writable | null;

@@ -3,7 +3,7 @@ import { openSync } from 'node:fs';
 import type { Duplex } from 'node:stream';
 
 /** The two file descriptors of a pipe. */
-export interface Pipe {
+interface Pipe {
   read: number;
   write: number;
 }
