@@ -56,6 +56,7 @@ describe.for(Object.keys(entries))('%s', (name) => {
 
 test.for([
   ['rabbitmq', { url: 'amqp://user:hunter2@:::' }, /^dasi: url must be [^2]*$/],
+  ['rabbitmq', { url: new URL(sources.rabbitmq.url) }, /url must be a string/],
   ['rabbitmq', { queue: 'q'.repeat(250) }, /queue must be a name of 1 to 240 bytes/],
   ['sqs', { deadLetterQueueUrl: 'q' }, /must differ/],
   ['sqs', { queueUrl: 'q.fifo' }, /both be FIFO/],

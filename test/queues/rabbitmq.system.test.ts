@@ -274,6 +274,7 @@ describe.concurrent('RabbitMQ', () => {
   test('a failure to start rejects, without the password', async (t) => {
     const start = (url: string) => consume({ url, queue: 'absent' }, () => {}).catch((e) => e);
     t.expect((await start(server.url)).message).toContain("no queue 'absent'");
+    t.expect((await start(`${server.url}/absent`)).message).toContain('virtual host is missing');
     for (const port of [server.port, await freePort()]) {
       const error = await start(`amqp://guest:hunter2@127.0.0.1:${port}`);
       t.expect(error.message).toMatch(/ACCESS.REFUSED|ECONNREFUSED/);

@@ -2,7 +2,7 @@ import { unescape as decode } from 'node:querystring';
 import { type ChannelModel, connect, type Options } from 'amqplib';
 import { OBJECT } from '../../retry/rules.ts';
 import { STEP_TIMEOUT } from '../background.ts';
-import { LONGEST_RUNG, retryName } from '../format.ts';
+import { LONGEST_RUNG, messageOf, retryName } from '../format.ts';
 import { checkSource, NAME } from '../options.ts';
 
 /** A RabbitMQ queue, and how to reach it. */
@@ -25,8 +25,11 @@ export function checkRabbitMQSource(source: RabbitMQSource): void {
     source,
     {
       url: [
-        (url) => OBJECT[0](url) || (/^amqps?:/.test(String(url)) && URL.canParse(url as string)),
-        'an amqp:// or amqps:// URL',
+        (url) =>
+          typeof url === 'string'
+            ? /^amqps?:/.test(url) && URL.canParse(url)
+            : OBJECT[0](url) && !(url instanceof URL),
+        "a string with an amqp:// or amqps:// URL, or amqplib's connection options",
       ],
       queue: [
         (name) => NAME[0](name) && Buffer.byteLength(name as string) <= LONGEST_NAME,
@@ -46,7 +49,11 @@ export function userOf({ url, socketOptions }: RabbitMQSource): string | undefin
 /** Connects. Aborting `cut` destroys the socket, which a blocked broker would otherwise keep open. */
 export async function connectTo(source: RabbitMQSource, cut: AbortSignal): Promise<ChannelModel> {
   const options = { noDelay: true, timeout: STEP_TIMEOUT, signal: cut, ...source.socketOptions };
-  return quiet(await connect(source.url, options));
+  return connect(source.url, options).then(quiet, (cause) => {
+    // amqplib drops the broker's explanation, and names only the frame that it expected.
+    if (!/ConnectionOpenOk/.test(messageOf(cause))) throw cause;
+    throw new Error('dasi: the virtual host is missing, down or closed to this user', { cause });
+  });
 }
 
 /** Keeps an `error` event from crashing the process. The call that it failed rejects as well. */
