@@ -72,6 +72,10 @@ export class Lease<Extra> {
     this.extendFrom(sentAt);
   }
 
+  get undoesWork(): boolean {
+    return !!this.claim.undoesWork;
+  }
+
   abortWork(reason: unknown): void {
     this.workStop.abort(reason);
   }

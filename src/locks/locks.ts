@@ -99,5 +99,10 @@ async function runHolding<Extra extends object, T>(
   }
   await lease.release(RELEASE_LIMIT.afterResult);
   if (lease.lost) throw lease.lost;
+  if (lease.undoesWork) {
+    throw markUnsafe(
+      new Error('dasi: the work left a transaction open, which has been rolled back'),
+    );
+  }
   return value;
 }

@@ -1,5 +1,5 @@
 import type { Pool, PoolClient } from 'pg';
-import { postgresTrouble } from '../providers/postgres.ts';
+import { IN_FAILED_TRANSACTION, postgresTrouble } from '../providers/postgres.ts';
 import type { ForeignError } from '../retry/errors.ts';
 import type { Loan } from '../sql/loan.ts';
 import { borrowClient } from '../sql/pg-client.ts';
@@ -20,6 +20,7 @@ async function ask(client: Pool | PoolClient, statement: string): Promise<string
  * session after `ttl` of silence.
  */
 export class AdvisoryClaim implements Claim<{ client: PoolClient }> {
+  undoesWork = false;
   private readonly pool: Pool;
   private readonly request: LockRequest;
   private readonly key: string;
@@ -53,7 +54,12 @@ export class AdvisoryClaim implements Claim<{ client: PoolClient }> {
 
   hold(onBreak: (cause: unknown) => void): { client: PoolClient } {
     this.onBreak = onBreak;
-    return { client: guardPgClient(this.client, (_, send) => this.sendForWork(send)) };
+    const client = guardPgClient(
+      this.client,
+      (_, send) => this.sendForWork(send),
+      (end) => end.catch((error) => this.noteFailure(error)),
+    );
+    return { client };
   }
 
   /**
@@ -80,10 +86,14 @@ export class AdvisoryClaim implements Claim<{ client: PoolClient }> {
   async release(): Promise<boolean> {
     this.end();
     await this.heartbeat;
-    const answer = await ask(this.client, sql.release(this.key, this.idleLimits));
+    const answer = await ask(this.client, sql.release(this.key, this.idleLimits)).catch((error) => {
+      this.undoesWork = (error as ForeignError).code === IN_FAILED_TRANSACTION;
+      throw error;
+    });
     const [wasHeld, isClean] = (answer ?? '').split(' ');
-    if (isClean === 't') this.loan?.giveBack();
-    else this.loan?.destroy();
+    this.undoesWork = isClean !== 't';
+    if (this.undoesWork) this.loan?.destroy();
+    else this.loan?.giveBack();
     return wasHeld === 't';
   }
 
@@ -112,9 +122,13 @@ export class AdvisoryClaim implements Claim<{ client: PoolClient }> {
     try {
       return await send();
     } catch (error) {
-      // A server that ends the session tells the running statement first, and then hangs up.
-      if ((error as ForeignError).code && postgresTrouble(error) === 'lost') this.onBreak?.(error);
+      this.noteFailure(error);
       throw error;
     }
+  }
+
+  /** A server that ends the session tells the running statement first, and then hangs up. */
+  private noteFailure(error: unknown): void {
+    if ((error as ForeignError).code && postgresTrouble(error) === 'lost') this.onBreak?.(error);
   }
 }

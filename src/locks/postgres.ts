@@ -16,7 +16,7 @@ export type { LockOptions, LocksOptions } from './options.ts';
 export interface PostgresLockContext extends LockContext {
   /**
    * The session that holds the lock, so its statements cannot outlive it. Its `release` does
-   * nothing. A transaction that the work leaves open is rolled back.
+   * nothing. A transaction that the work leaves open is rolled back, and the call rejects.
    */
   readonly client: PoolClient;
 }

@@ -20,6 +20,8 @@ export interface Claim<Extra> {
   renew(): Promise<boolean>;
   /** Frees the lock if it is ours, and says whether it was: `undefined` if that is not known. */
   release(): Promise<boolean | undefined>;
+  /** Set by a release that found the work's transaction still open, and so rolls it back. */
+  readonly undoesWork?: boolean;
   /** Frees, without waiting, whatever the claim has or may yet win. Never throws. */
   abandon(): void;
 }

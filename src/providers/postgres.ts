@@ -23,6 +23,8 @@ const BY_SQLSTATE: Record<string, Trouble> = {
   '57P05': 'lost', // idle_session_timeout
 };
 
+export const IN_FAILED_TRANSACTION = '25P02';
+
 /** pg's own errors have no code. */
 const NOT_CONNECTED =
   /^(Connection terminated due to connection timeout|timeout expired|timeout exceeded when trying to connect)$/;

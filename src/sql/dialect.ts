@@ -22,6 +22,8 @@ export interface Dialect<Client> {
   diagnose(error: unknown): Diagnosis | undefined;
   effectOf(sql: string): Effect;
   begin(session: Session<Client>, mode: TransactionMode): Promise<OpenTransaction<Client>>;
+  /** For a database on which a procedure or a script can leave a transaction open. */
+  isInTransaction?(session: Session<Client>): Promise<boolean>;
 }
 
 /** Runs one of the callback's statements in its turn, or refuses it. */

@@ -8,14 +8,19 @@ export async function autocommit<Client, T>(
   send: (client: Client) => Promise<T>,
 ): Promise<T> {
   const { call } = session;
+  // These can hide a BEGIN, and the connection's next user would then write inside it.
+  const mayBegin = effect === 'opaque' || effect === 'committing';
   session.throwIfEnded();
   call.mayHaveApplied = !call.policy.idempotent;
   try {
-    return await session.exchange(send);
+    const result = await session.exchange(send);
+    if (mayBegin && (await call.dialect.isInTransaction?.(session))) {
+      throw new Error('dasi: the statement left a transaction open, which has been rolled back');
+    }
+    return result;
   } catch (error) {
     if (effect === 'atomic' && session.isRefusal(error)) call.mayHaveApplied = false;
-    // A procedure that fails can leave a transaction open, which the next BEGIN would commit.
-    if (effect === 'opaque') session.destroy(error);
+    if (mayBegin) session.destroy(error);
     throw error;
   }
 }

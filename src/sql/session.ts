@@ -20,13 +20,14 @@ export class Session<Client> {
   readonly call: SqlCall<Client>;
   readonly attempt: Attempt;
   /** The attempt's signal, if anything can abort it. */
-  readonly signal: AbortSignal | undefined;
+  private readonly signal: AbortSignal | undefined;
   /** How long an abort leaves the connection open, for an answer that is worth waiting for. */
   grace = 0;
   private loan: Loan<Client> | undefined;
   /** Why the connection is gone. */
   private end: { reason: unknown } | undefined;
   private rejectPending: ((reason: unknown) => void) | undefined;
+  private rejectCallback: ((reason: unknown) => void) | undefined;
   private stopWatching: (() => void) | undefined;
 
   constructor(call: SqlCall<Client>, attempt: Attempt) {
@@ -73,6 +74,22 @@ export class Session<Client> {
     }
   }
 
+  /** The outcome of the caller's callback, unless the attempt is aborted or a stream breaks first. */
+  waitFor<T>(callback: T | PromiseLike<T>): Promise<T> {
+    return new Promise((resolve, reject) => {
+      this.rejectCallback = reject;
+      Promise.resolve(callback).then(resolve, reject);
+      if (this.signal?.aborted) reject(this.signal.reason);
+    });
+  }
+
+  /** Takes in the failure of a cursor or a stream, which talks to the server by itself. */
+  streamFailed(error: unknown): void {
+    if (this.spoilsConnection(error)) this.lose(error);
+    // Without its connection a stream may never end, and nor would the callback that reads it.
+    if (this.end) this.rejectCallback?.(this.end.reason);
+  }
+
   /** Whether `error` is the server's word that it did not apply what it was sent. */
   isRefusal(error: unknown): boolean {
     // A caller can abort with any reason, even another statement's error.
@@ -102,15 +119,18 @@ export class Session<Client> {
 
   private abort(reason: unknown): void {
     this.stopWatching?.();
+    // A callback that outlives its attempt has lost its connection, so it can be left to run.
+    this.rejectCallback?.(reason);
     if (!this.grace) this.lose(reason);
     else this.stopWatching = this.call.policy.clock.schedule(() => this.lose(reason), this.grace);
   }
 
   private spoilsConnection(error: unknown): boolean {
+    if (isFatal(error)) return true;
     const trouble = this.call.dialect.troubleOf(error);
     // In a read-only transaction a refused write is the caller's mistake, not a failover.
     if (trouble === 'read-only') return !this.call.policy.readOnly;
-    return trouble ? trouble !== 'conflict' : isFatal(error);
+    return !!trouble && trouble !== 'conflict';
   }
 }
 

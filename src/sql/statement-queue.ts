@@ -1,3 +1,4 @@
+import { Answer } from './answer.ts';
 import type { Dialect, Effect } from './dialect.ts';
 
 const REFUSALS: Partial<Record<Effect, string>> = {
@@ -20,6 +21,8 @@ export class StatementQueue {
   private isClosed = false;
   /** Why the transaction must not commit, whatever the callback makes of the error. */
   private veto: { error: unknown } | undefined;
+  /** Statements that failed before the callback had asked for their results. */
+  private readonly unheard: { answer: Answer<unknown>; error: unknown }[] = [];
 
   constructor(dialect: Pick<Dialect<unknown>, 'effectOf'>) {
     this.dialect = dialect;
@@ -30,11 +33,11 @@ export class StatementQueue {
     const effect = this.dialect.effectOf(sql);
     const refusal = REFUSALS[effect];
     if (refusal) return this.refuse(refusal);
-    const result: Promise<T> = this.inTurn(
-      () => send(effect),
-      () => result.catch(ignore),
-    );
-    return result;
+    const answer: Answer<T> = new Answer((resolve, reject) => {
+      const onFailure = (error: unknown): void => this.noteFailure(answer, error);
+      this.inTurn(() => send(effect), onFailure).then(resolve, reject);
+    });
+    return answer;
   }
 
   /** The callback has returned. Waits for what it did not, and throws if it must not commit. */
@@ -45,7 +48,12 @@ export class StatementQueue {
       // Whatever was to follow those statements now gets its chance to be refused.
       await new Promise(setImmediate);
     }
-    if (this.veto) throw this.veto.error;
+    this.throwIfVetoed();
+  }
+
+  throwIfVetoed(): void {
+    const veto = this.unheard.find(({ answer }) => !answer.isAwaited) ?? this.veto;
+    if (veto) throw veto.error;
   }
 
   /** The attempt has failed. Drops the waiting statements, and waits for the one under way. */
@@ -57,11 +65,21 @@ export class StatementQueue {
 
   private refuse(problem: string): Promise<never> {
     const error = new Error(`dasi: ${problem}`);
+    const refusal = Promise.reject(error);
+    // Only a statement that comes after a commit is lost without the call failing over it.
+    if (!this.isClosed || this.veto) refusal.catch(ignore);
     this.veto ??= { error };
-    return Promise.reject(error);
+    return refusal;
   }
 
-  private async inTurn<T>(send: () => Promise<T>, markHandled: () => void): Promise<T> {
+  /** If the callback never hears of the failure, the transaction fails in its place. */
+  private noteFailure(answer: Answer<unknown>, error: unknown): void {
+    answer.silence();
+    if (this.isClosed) this.veto ??= { error };
+    else if (!answer.isAwaited) this.unheard.push({ answer, error });
+  }
+
+  private async inTurn<T>(send: () => Promise<T>, onFailure: (error: unknown) => void): Promise<T> {
     const previous = this.last;
     let done = ignore;
     this.last = new Promise((resolve) => {
@@ -69,14 +87,10 @@ export class StatementQueue {
     });
     try {
       if (this.pending++) await previous;
-      if (this.veto) throw this.veto.error;
-      return await send();
+      // Awaited either way, so that `onFailure` never runs before `submit` has returned.
+      return await (this.veto ? Promise.reject(this.veto.error) : send());
     } catch (error) {
-      // The callback is no longer there to hear of it, so the transaction fails in its place.
-      if (this.isClosed) {
-        this.veto ??= { error };
-        markHandled();
-      }
+      onFailure(error);
       throw error;
     } finally {
       this.pending--;

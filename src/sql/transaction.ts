@@ -1,4 +1,3 @@
-import { onAbort } from '../retry/abort.ts';
 import type { AttemptContext } from '../retry/options.ts';
 import { cleansUp } from './cleanup.ts';
 import type { OpenTransaction } from './dialect.ts';
@@ -23,9 +22,10 @@ export async function transact<Client, T>(
   const statements = new StatementQueue(call.dialect);
   try {
     const client = transaction.guard((sql, send) => statements.submit(sql, send));
-    const value = await untilAborted(callback(client, session.attempt), session.signal);
+    const value = await session.waitFor(callback(client, session.attempt));
     await statements.finish();
     await transaction.prepareToCommit();
+    statements.throwIfVetoed();
     await commit(session, transaction);
     return value;
   } catch (error) {
@@ -59,17 +59,4 @@ async function commit<Client>(
     call.mayHaveApplied = committed !== false;
     if (!committed) throw error;
   }
-}
-
-/** A callback that outlives its attempt has lost its connection, so it can be left to run. */
-function untilAborted<T>(
-  work: T | PromiseLike<T>,
-  signal: AbortSignal | undefined,
-): T | PromiseLike<T> {
-  if (!signal) return work;
-  return new Promise((resolve, reject) => {
-    Promise.resolve(work).then(resolve, reject);
-    if (signal.aborted) reject(signal.reason);
-    else onAbort(signal, () => reject(signal.reason));
-  });
 }

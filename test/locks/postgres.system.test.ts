@@ -1,3 +1,4 @@
+import { once } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { retryInfo } from 'dasi';
 import { LockBusyError, LockLostError } from 'dasi/redis';
@@ -58,16 +59,20 @@ test('the client goes back with its settings as they were, and refuses later sta
 test.each([
   ['open', 'SELECT 1'],
   ['failed', 'SELECT 1/0'],
-])('a transaction left %s keeps the lease, and never reaches the pool', async (_, statement) => {
-  const { locks, client: pool } = await open('pg', server.port, { ttl: 1500 }, { max: 1 });
-  await locks.withLock('a', async ({ client }) => {
-    await client.query("BEGIN; INSERT INTO notes VALUES ('left')");
-    await client.query(statement).catch(() => {});
-    await sleep(2000);
-  });
-  expect(await first(pool, 'SELECT count(*) FROM notes')).toBe('0');
-  await tokenOf(locks, 'a', { ttl: 10_000 });
-});
+])(
+  'a transaction left %s keeps the lease, and is rolled back with an error',
+  async (_, statement) => {
+    const { locks, client: pool } = await open('pg', server.port, { ttl: 1500 }, { max: 1 });
+    const call = locks.withLock('a', async ({ client }) => {
+      await client.query("BEGIN; INSERT INTO notes VALUES ('left')");
+      await client.query(statement).catch(() => {});
+      await sleep(2000);
+    });
+    await expect(call).rejects.toThrow('left a transaction open');
+    expect(await first(pool, 'SELECT count(*) FROM notes')).toBe('0');
+    await tokenOf(locks, 'a', { ttl: 10_000 });
+  },
+);
 
 test('a heartbeat does not disturb a transaction that has just begun', async () => {
   const { locks } = await open('pg', server.port, { ttl: 1500 });
@@ -106,6 +111,13 @@ test.each([
   expect(error.cause.code).toBe('57P01');
   await tokenOf(locks, 'a');
   expect(isAllReturned(pool)).toBe(true);
+});
+
+test('so is one that is ended under a cursor or a stream', async () => {
+  const { locks } = await open('pg', server.port);
+  const stream = new pg.Query('SELECT pg_terminate_backend(pg_backend_pid())');
+  const call = locks.withLock('a', ({ client }) => once(client.query(stream), 'end'));
+  expect(await failure(call)).toBeInstanceOf(LockLostError);
 });
 
 test('a holder that goes silent in a transaction loses the lock and can never commit', async () => {

@@ -56,6 +56,20 @@ export function deferred() {
   return { promise, resolve };
 }
 
+/** Real time, except that a test fires the timer of `limit` milliseconds when it chooses. */
+export function manualTimeout(limit) {
+  let fire = () => expect.unreachable('no such timer');
+  const clock = {
+    now: () => performance.now(),
+    schedule(callback, delay) {
+      if (delay === limit) fire = callback;
+      const timer = setTimeout(callback, delay);
+      return () => clearTimeout(timer);
+    },
+  };
+  return { clock, limit, fire: () => fire() };
+}
+
 /**
  * Starts a server for the enclosing suite, and gives each test fresh tables and a proxy. `notes`
  * has no key, so that a write applied twice shows. No test may leave a client borrowed.

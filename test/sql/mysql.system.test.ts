@@ -28,6 +28,45 @@ test('execute, prepare and the helpers work, and only while the transaction last
   expect(await lab.notes()).toEqual([1, 2, 3, 4]);
 });
 
+test('a callback, or options in the place of values, is refused before anything is sent', async () => {
+  const db = lab.db();
+  const done = () => {};
+  await db.transaction((connection) => {
+    expect(() => connection.query(note(1), done)).toThrow(/takes no callback/);
+    expect(() => connection.execute(note(1), [], done)).toThrow(/takes no callback/);
+  });
+  await expect(db.query(note(1), done)).rejects.toThrow(/takes no callback/);
+  await expect(db.query(note(1), { idempotent: true })).rejects.toThrow(/options come third/);
+  expect(await lab.notes()).toEqual([]);
+});
+
+test("query's values may be reused at once, as mysql2's may", async () => {
+  await lab.db().transaction((connection) => {
+    const [batch, row] = [[], {}];
+    for (const id of [1, 2, 3]) {
+      batch[0] = [id];
+      row.id = 10 + id;
+      connection.query('INSERT INTO notes VALUES ?', [batch]);
+      connection.query({ sql: 'INSERT INTO notes SET ?', values: row });
+    }
+  });
+  expect(await lab.notes()).toEqual([1, 2, 3, 11, 12, 13]);
+});
+
+test.each([
+  ['a procedure', 'CALL work()', /left a transaction open/],
+  ['a script', `DROP TABLE IF EXISTS x; BEGIN; ${note(1)}`, /left a transaction open/],
+  ['a failed script', `DROP TABLE IF EXISTS x; BEGIN; ${note(1)}; DO nothing; COMMIT`, /nothing/],
+])('a transaction that %s leaves open swallows no later write', async (_, sql, message) => {
+  await procedure(`START TRANSACTION; ${note(1)}`);
+  const db = lab.db({}, lab.pool(1, { multipleStatements: true }));
+  const error = await db.query(sql).catch((error) => error);
+  await db.query(note(2));
+  expect(await lab.notes()).toEqual([2]);
+  expect(error.message).toMatch(message);
+  expect(retryInfo(error).reason).toBe('unsafe');
+});
+
 test('a duplicate key that the callback handles does not stop the commit', async () => {
   await lab.db().transaction(async (connection) => {
     await connection.query(note(1));

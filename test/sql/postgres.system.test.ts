@@ -4,7 +4,15 @@ import pg from 'pg';
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
 import { startPostgres } from '../support/postgres.ts';
 import { freePort, waitFor } from '../support/process.ts';
-import { deferred, failureOf, note, POSTGRES, useDatabase } from './engines.ts';
+import {
+  deferred,
+  failureOf,
+  manualTimeout,
+  never,
+  note,
+  POSTGRES,
+  useDatabase,
+} from './engines.ts';
 import { commitIdsPast, transactionId } from './transaction-ids.ts';
 
 const lab = useDatabase(POSTGRES);
@@ -166,6 +174,74 @@ test('the client takes callbacks and submittables, and refuses them when it is t
   ]);
   for (const { message } of errors) expect(message).toMatch(/has ended/);
   expect(await lab.notes()).toEqual([1, 2]);
+});
+
+describe('a cursor or a stream', () => {
+  const stream = (client, sql) =>
+    new Promise((resolve, reject) => {
+      client.query(new pg.Query(sql)).on('end', resolve).on('error', reject);
+    });
+
+  test('has the transaction run again over a conflict that is swallowed', async () => {
+    await lab.db().transaction(async (client, { attempt }) => {
+      await client.query(note(attempt));
+      if (attempt > 1) return;
+      await stream(client, 'DO $$ BEGIN RAISE serialization_failure; END $$').catch(() => {});
+      await stream(client, 'SELECT').catch(() => {});
+    });
+    expect(await lab.notes()).toEqual([2]);
+  });
+
+  test('costs a read-only connection its place', async () => {
+    const pool = lab.pool(1);
+    await pool.query(POSTGRES.makeReadOnly);
+    await lab.db({}, pool).transaction((client) => stream(client, note(1)));
+    expect(await lab.notes()).toEqual([1]);
+  });
+
+  test('is not waited for once its connection is gone', async () => {
+    await lab.db().transaction(async (client, { attempt }) => {
+      await client.query(note(attempt));
+      // pg-query-stream then waits for ever to close its cursor.
+      if (attempt === 1) await stream(client, POSTGRES.kill('pg_backend_pid()')).catch(never);
+    });
+    expect(await lab.notes()).toEqual([2]);
+  });
+
+  test('is not committed as the first half of work that nobody awaits', async () => {
+    const call = lab.db().transaction(async (client) => {
+      await client.query(note(1));
+      stream(client, note(2))
+        .then(() => client.query(note(3)))
+        .catch(() => {});
+      await new Promise(process.nextTick);
+    });
+    await expect(call).rejects.toThrow(/await every statement/);
+    expect(await lab.notes()).toEqual([]);
+  });
+
+  test('that is left open fails the transaction, rather than hang it', async () => {
+    const { clock, fire } = manualTimeout(5000);
+    const call = lab.db({ clock }).transaction(async (client) => {
+      await client.query(note(1));
+      const cursor = new pg.Query({ text: 'TABLE accounts', rows: 1 }).on('error', () => {});
+      await new Promise((done) => {
+        client.query(Object.assign(cursor, { handlePortalSuspended: done }));
+      });
+      setImmediate(fire);
+    });
+    await expect(call).rejects.toThrow(/left a cursor or stream open/);
+    expect(await lab.notes()).toEqual([]);
+  });
+});
+
+test('a conflict over which the server hangs up, as a standby may, costs the connection', async () => {
+  const pool = lab.pool(1);
+  lab.proxy.tamper = (chunk, _, link) =>
+    link.forward(Buffer.from(chunk.toString('latin1').replace('SERROR', 'SFATAL'), 'latin1'));
+  const conflict = 'DO $$ BEGIN RAISE serialization_failure; END $$';
+  await failureOf(lab.db({}, pool).query(conflict));
+  expect(POSTGRES.size(pool)).toBe(0);
 });
 
 test('query does not repeat a block that committed a part before its conflict', async () => {

@@ -7,6 +7,7 @@ import {
   deferred,
   ENGINES,
   failureOf,
+  manualTimeout,
   never,
   note,
   POSTGRES,
@@ -14,20 +15,6 @@ import {
 } from './engines.ts';
 
 const CONTROL = ['BEGIN', 'COMMIT', 'ROLLBACK', '/* x */ commit', 'SELECT 1; COMMIT'];
-
-/** Real time, except that a test fires the timer of `limit` milliseconds when it chooses. */
-function manualTimeout(limit) {
-  let fire = () => expect.unreachable('no such timer');
-  const clock = {
-    now: () => performance.now(),
-    schedule(callback, delay) {
-      if (delay === limit) fire = callback;
-      const timer = setTimeout(callback, delay);
-      return () => clearTimeout(timer);
-    },
-  };
-  return { clock, limit, fire: () => fire() };
-}
 
 describe.each(ENGINES)('$name', (engine) => {
   const lab = useDatabase(engine);
@@ -162,6 +149,10 @@ describe.each(ENGINES)('$name', (engine) => {
         (client, sql) => client.query(sql).catch(() => client.query(note(99)).catch(() => {})),
       ],
       ['strikes a statement that nobody awaits', (client, sql) => void client.query(sql)],
+      [
+        'strikes one that nobody awaits, while the callback goes on',
+        (client, sql) => void client.query(sql) ?? client.query('SELECT 1'),
+      ],
     ])('reruns the whole callback when it %s', async (_, second) => {
       const { runs, errors } = await deadlock(lab.db(), second);
       expect(errors).toEqual([]);
@@ -207,8 +198,16 @@ describe.each(ENGINES)('$name', (engine) => {
       expect(await lab.notes()).toEqual([]);
     });
 
-    test('refuses statements once its transaction has ended', async () => {
-      const client = await lab.db().transaction((client) => client);
+    test('refuses what is not a statement', async () => {
+      const call = lab.db().transaction((client) => client.query(undefined));
+      await expect(call).rejects.toThrow(/statement must be/);
+    });
+
+    test.each([
+      ['itself', (client) => client],
+      ['through a chained call', (client) => client.on('notice', () => {})],
+    ])('refuses statements once its transaction has ended, if kept %s', async (_, keep) => {
+      const client = await lab.db().transaction(keep);
       await expect(client.query(note(1))).rejects.toThrow(/has ended/);
       expect(await lab.notes()).toEqual([]);
     });
@@ -237,6 +236,34 @@ describe.each(ENGINES)('$name', (engine) => {
       });
       await expect(call).rejects.toMatchObject({ code: engine.duplicateKey });
       expect(await lab.notes()).toEqual([]);
+    });
+
+    test('does so too if it fails while the callback is still running', async () => {
+      const call = lab.db().transaction(async (client) => {
+        await client.query(note(1));
+        client.query('INSERT INTO accounts VALUES (1, 0)');
+        await client.query(note(2)).catch(() => {});
+      });
+      await expect(call).rejects.toMatchObject({ code: engine.duplicateKey });
+      expect(await lab.notes()).toEqual([]);
+    });
+
+    test('leaves a failure to a callback that gets round to it late', async () => {
+      await lab.db().transaction(async (client) => {
+        await client.query('SAVEPOINT mine');
+        const duplicate = client.query('INSERT INTO accounts VALUES (1, 0)');
+        await client.query('ROLLBACK TO SAVEPOINT mine');
+        await duplicate.catch(() => client.query(note(1)));
+      });
+      expect(await lab.notes()).toEqual([1]);
+    });
+
+    test('crashes nothing over a refusal that nobody awaits', async () => {
+      const call = lab.db().transaction((client) => {
+        client.query('COMMIT');
+        client.query(note(1));
+      });
+      await expect(call).rejects.toThrow(/must not begin or end/);
     });
 
     test('does not commit the first half of work that nobody awaits', async () => {

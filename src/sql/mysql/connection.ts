@@ -1,13 +1,7 @@
-import type {
-  FieldPacket,
-  Pool,
-  PoolConnection,
-  PreparedStatementInfo,
-  QueryOptions,
-} from 'mysql2/promise';
-import { refuse } from '../../retry/rules.ts';
+import type { FieldPacket, Pool, PoolConnection, PreparedStatementInfo } from 'mysql2/promise';
 import { guardClient } from '../guard.ts';
 import { borrow, createLoan, type Loan } from '../loan.ts';
+import { type Statement, snapshot, textOf } from './statement.ts';
 
 /** Runs a statement in its turn. */
 type Run = <T>(sql: string, exchange: () => Promise<T>) => Promise<T>;
@@ -40,10 +34,6 @@ function lend(client: PoolConnection, onLost: (error: Error) => void): Loan<Pool
   );
 }
 
-export function textOf(statement: string | QueryOptions): string {
-  return typeof statement === 'string' ? statement : statement.sql;
-}
-
 /**
  * `client.query` or `client.execute`, less the stack trace that those record for every statement.
  * It is their largest cost, and would show only dasi's frames. This records one on failure.
@@ -51,14 +41,13 @@ export function textOf(statement: string | QueryOptions): string {
 export async function send<Result>(
   { connection }: PoolConnection,
   method: 'query' | 'execute',
-  statement: string | QueryOptions,
+  statement: Statement,
   values?: unknown,
 ): Promise<[Result, FieldPacket[]]> {
   try {
     return await new Promise((resolve, reject) => {
       const done = (error: unknown, result: Result, fields: FieldPacket[]): void =>
         error ? reject(error) : resolve([result, fields]);
-      if (typeof values === 'function') refuse('values must not be a callback');
       const args = values === undefined ? [statement, done] : [statement, values, done];
       Reflect.apply(connection[method], connection, args);
     });
@@ -70,13 +59,16 @@ export async function send<Result>(
 
 /** `client`, with everything that talks to the server going through `run`. */
 export function guardConnection(client: PoolConnection, run: Run): PoolConnection {
-  type Statement = string | QueryOptions;
-  const query = (statement: Statement, values?: unknown): Promise<unknown> =>
-    run(textOf(statement), () => send(client, 'query', statement, values));
+  function query(statement: Statement, values?: unknown, callback?: unknown): Promise<unknown> {
+    const text = textOf(statement, values, callback);
+    // mysql2 reads these at once, so callers may reuse them while the statement waits its turn.
+    const args = snapshot([statement, values] as const);
+    return run(text, () => send(client, 'query', ...args));
+  }
   const replacements = {
     query,
-    execute: (statement: Statement, values?: unknown) =>
-      run(textOf(statement), () => send(client, 'execute', statement, values)),
+    execute: (statement: Statement, values?: unknown, callback?: unknown) =>
+      run(textOf(statement, values, callback), () => send(client, 'execute', statement, values)),
     async prepare(statement: Statement): Promise<PreparedStatementInfo> {
       const prepared = await run('', () => client.prepare(statement));
       return {

@@ -1,20 +1,15 @@
-import type {
-  FieldPacket,
-  Pool,
-  PoolConnection,
-  QueryResult,
-  QueryOptions as Statement,
-} from 'mysql2/promise';
+import type { FieldPacket, Pool, PoolConnection, QueryResult } from 'mysql2/promise';
 import { diagnoseMysql, mysqlTrouble } from '../../providers/mysql.ts';
-import { check, type Rule } from '../../retry/rules.ts';
+import { check, type Rule, refuse } from '../../retry/rules.ts';
 import { createDatabase, type Database } from '../database.ts';
 import type { QueryOptions, WrapPoolOptions } from '../options.ts';
-import { borrowConnection, send, textOf } from './connection.ts';
+import { borrowConnection, send } from './connection.ts';
 import { effectOf } from './effect.ts';
-import { begin } from './transaction.ts';
+import { type Statement, textOf } from './statement.ts';
+import { begin, isInTransaction } from './transaction.ts';
 
 type Send<F> = <Result extends QueryResult = QueryResult, G = F>(
-  sql: string | Statement,
+  sql: Statement,
   values?: unknown,
   options?: QueryOptions<G>,
 ) => Promise<[Result, FieldPacket[]] | G>;
@@ -31,11 +26,6 @@ export interface MysqlDatabase<F = never> extends Database<PoolConnection, F> {
 const POOL: Rule = [
   (pool) => 'getConnection' in Object(pool) && !('promise' in Object(pool)),
   'a pool from mysql2/promise, or pool.promise()',
-];
-
-const SQL: Rule = [
-  (sql) => typeof (Object(sql).sql ?? sql) === 'string',
-  'a string, or options with sql',
 ];
 
 /**
@@ -55,14 +45,17 @@ export function wrapPool<F = never>(pool: Pool, options?: WrapPoolOptions<F>): M
       diagnose: diagnoseMysql,
       effectOf,
       begin,
+      isInTransaction,
     },
     options,
   );
   const sender =
     (method: 'query' | 'execute'): Send<F> =>
     async (sql, values, overrides) => {
-      check('the statement', sql, SQL);
-      return await statement(textOf(sql), (client) => send(client, method, sql, values), overrides);
+      const text = textOf(sql, values, overrides);
+      // An object can be values here, but mysql2 ignores one that the statement has no place for.
+      if (Object(values).idempotent && !/\?|idempotent/.test(text)) refuse('options come third');
+      return await statement(text, (client) => send(client, method, sql, values), overrides);
     };
   return { ...database, query: sender('query'), execute: sender('execute') };
 }

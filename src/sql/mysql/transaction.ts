@@ -22,6 +22,10 @@ export async function begin(
   return new MysqlTransaction(session);
 }
 
+export async function isInTransaction(session: Session<PoolConnection>): Promise<boolean> {
+  return !!((await say(session, 'DO 0')).serverStatus & SERVER_STATUS_IN_TRANS);
+}
+
 async function say(session: Session<PoolConnection>, sql: string): Promise<ResultSetHeader> {
   return (await session.exchange((client) => send<ResultSetHeader>(client, 'query', sql)))[0];
 }
@@ -68,8 +72,7 @@ class MysqlTransaction implements OpenTransaction<PoolConnection> {
   }
 
   private async checkSurvived(error: unknown): Promise<void> {
-    const { serverStatus } = await say(this.session, 'DO 0');
-    if (!(serverStatus & SERVER_STATUS_IN_TRANS)) throw new RolledBackError(error);
+    if (!(await isInTransaction(this.session))) throw new RolledBackError(error);
     this.unchecked = undefined;
   }
 

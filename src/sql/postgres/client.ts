@@ -1,5 +1,7 @@
 import type { PoolClient, QueryConfig } from 'pg';
+import { check, type Rule } from '../../retry/rules.ts';
 import { guardClient } from '../guard.ts';
+import { endOf, isSubmittable } from './submittable.ts';
 
 /** The arguments of one `client.query`, less its callback. */
 export interface Statement {
@@ -10,19 +12,29 @@ export interface Statement {
 /** Runs a statement in its turn. `send` is how pg would have sent it. */
 type Run = (statement: Statement, send: () => unknown) => Promise<unknown>;
 
-/** A cursor or a stream. It reports to its own listeners, and pg makes later statements wait. */
-interface Submittable extends QueryConfig {
-  submit: unknown;
-  handleError(error: unknown, connection: unknown): void;
-}
-
 const FORBIDDEN = ['connect', 'end'];
 
-/** `client`, with each form of its `query` going through `run`. */
-export function guardPgClient(client: PoolClient, run: Run): PoolClient {
+const STATEMENT: Rule = [
+  (sql) => typeof sql === 'string' || (typeof sql === 'object' && !!sql),
+  'a string or a config',
+];
+
+/**
+ * `client`, with each form of its `query` going through `run`. A cursor or a stream outlasts its
+ * turn, so `onStream` is given the promise of its end.
+ */
+export function guardPgClient(
+  client: PoolClient,
+  run: Run,
+  onStream: (end: Promise<void>) => void,
+): PoolClient {
   function query(sql: string | QueryConfig, second?: unknown, third?: unknown): unknown {
+    check('the statement', sql, STATEMENT);
     if (isSubmittable(sql)) {
-      const submit = (): void => void Reflect.apply(client.query, client, [sql, second, third]);
+      const submit = (): void => {
+        onStream(endOf(sql));
+        Reflect.apply(client.query, client, [sql, second, third]);
+      };
       run({ sql, values: undefined }, submit).catch((error) =>
         sql.handleError(error, client.connection),
       );
@@ -38,10 +50,6 @@ export function guardPgClient(client: PoolClient, run: Run): PoolClient {
     return undefined;
   }
   return guardClient(client, { query }, FORBIDDEN);
-}
-
-export function isSubmittable(sql: unknown): sql is Submittable {
-  return typeof (sql as Submittable | undefined)?.submit === 'function';
 }
 
 /** Empty for a prepared statement that is called by its name alone. */

@@ -12,8 +12,9 @@ import { check, type Rule } from '../../retry/rules.ts';
 import { createDatabase, type Database } from '../database.ts';
 import type { QueryOptions, WrapPoolOptions } from '../options.ts';
 import { adoptPool, borrowClient } from '../pg-client.ts';
-import { isSubmittable, textOf } from './client.ts';
+import { textOf } from './client.ts';
 import { effectOf } from './effect.ts';
+import { isSubmittable } from './submittable.ts';
 import { begin } from './transaction.ts';
 
 /** A pg Pool with retries. `F` is the result of its `fallback`. */

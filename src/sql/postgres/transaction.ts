@@ -1,4 +1,6 @@
 import type { PoolClient, QueryResult } from 'pg';
+import { IN_FAILED_TRANSACTION } from '../../providers/postgres.ts';
+import { cleansUp } from '../cleanup.ts';
 import type { Inquire, OpenTransaction, Submit } from '../dialect.ts';
 import { RolledBackError } from '../errors.ts';
 import type { TransactionMode } from '../options.ts';
@@ -7,8 +9,7 @@ import { guardPgClient, type Statement, textOf } from './client.ts';
 import { comesBeforeSnapshot } from './effect.ts';
 import { fateOf, identify, readRow, type Server } from './fate.ts';
 import { sendWithPreface, takesPreface } from './preface.ts';
-
-const IN_FAILED_TRANSACTION = '25P02';
+import { isSubmittable } from './submittable.ts';
 
 /** Learnt once for each connection. */
 const servers = new WeakMap<PoolClient, Server | 'mute'>();
@@ -40,6 +41,8 @@ class PostgresTransaction implements OpenTransaction<PoolClient> {
   private stillborn: RolledBackError | undefined;
   /** The error that has aborted the transaction, until a savepoint revives it. */
   private failure: unknown;
+  /** The end of the latest cursor or stream. Never rejects. */
+  private stream: Promise<void> | undefined;
 
   constructor(session: Session<PoolClient>, begin: string, server: Server | undefined) {
     this.session = session;
@@ -48,14 +51,22 @@ class PostgresTransaction implements OpenTransaction<PoolClient> {
   }
 
   guard(submit: Submit): PoolClient {
-    return guardPgClient(this.session.client, (statement, send) =>
-      submit(textOf(statement.sql), () => this.run(statement, send)),
+    return guardPgClient(
+      this.session.client,
+      (statement, send) => submit(textOf(statement.sql), () => this.run(statement, send)),
+      (end) => {
+        this.stream = end.catch((error) => {
+          this.noteFailure(error);
+          this.session.streamFailed(error);
+        });
+      },
     );
   }
 
-  prepareToCommit(): Promise<void> | undefined {
+  async prepareToCommit(): Promise<void> {
     if (this.stillborn) throw this.stillborn;
-    return this.preface.length ? this.run(undefined, () => undefined).then() : undefined;
+    if (this.stream) await this.waitOut(this.stream);
+    if (this.preface.length) await this.run(undefined, () => undefined);
   }
 
   async commit(): Promise<void> {
@@ -75,15 +86,30 @@ class PostgresTransaction implements OpenTransaction<PoolClient> {
     try {
       const carried = this.preface.length ? await this.sendPreface(statement) : undefined;
       const result = carried ?? (await this.session.exchange(send));
-      this.failure = undefined;
+      // A stream has only been handed to pg, and may yet meet the failure.
+      if (!isSubmittable(statement?.sql)) this.failure = undefined;
       return result;
     } catch (error) {
-      const failure = error as Error & { code?: string };
-      // With its cause, the consequence of a swallowed conflict is retried as the conflict would be.
-      if (failure?.code === IN_FAILED_TRANSACTION) failure.cause ??= this.failure;
-      else this.failure = error;
+      this.noteFailure(error);
       throw error;
     }
+  }
+
+  /** COMMIT would wait for ever behind a cursor that nobody reads. */
+  private async waitOut(stream: Promise<void>): Promise<void> {
+    const { session } = this;
+    if (!(await cleansUp(stream, session.call.policy.clock))) {
+      session.destroy(new Error('dasi: the callback left a cursor or stream open; close it first'));
+    }
+    // Whatever was to follow the stream now gets its chance to be refused.
+    await new Promise(setImmediate);
+  }
+
+  private noteFailure(error: unknown): void {
+    const failure = error as Error & { code?: string };
+    // With its cause, the consequence of a swallowed conflict is retried as the conflict would be.
+    if (failure?.code === IN_FAILED_TRANSACTION) failure.cause ??= this.failure;
+    else this.failure = error;
   }
 
   /** Sends what is due of the preface. Gives the result of `statement` if that went along. */
