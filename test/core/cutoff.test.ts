@@ -2,6 +2,7 @@ import { getEventListeners } from 'node:events';
 import { retry, retryInfo, TimeoutError } from 'dasi';
 import { createVirtualClock, type VirtualClock } from 'dasi/testing';
 import { beforeEach, describe, expect, test, vi } from 'vitest';
+import { markUnsafe } from '../../src/retry/ledger.ts';
 import { execute } from '../../src/retry/loop.ts';
 import { failing, never, rejection, runScript } from './helpers.ts';
 
@@ -124,6 +125,40 @@ describe('signal', () => {
       console.log([...new Set(await Promise.all(calls))].join());`);
     expect([stdout, stderr]).toEqual(['stop\n', '']);
   });
+
+  test('stays an abort when the next wait would no longer fit either', async () => {
+    const onGiveUp = vi.fn();
+    const options = { signal: abortAt(900), totalTimeout: 1000, onRetry: never, onGiveUp };
+    expect(await rejection(run(failing(), options))).toBe(reason);
+    expect(onGiveUp).not.toHaveBeenCalled();
+  });
+
+  test('is no giving up, even if its own reason is marked unsafe', async () => {
+    const controller = new AbortController();
+    const unsafe = new Error('stop');
+    const onGiveUp = vi.fn();
+    const operation = () => {
+      controller.abort(unsafe);
+      throw markUnsafe(unsafe);
+    };
+    expect(await rejection(run(operation, { signal: controller.signal, onGiveUp }))).toBe(unsafe);
+    expect(onGiveUp).not.toHaveBeenCalled();
+  });
+
+  test('is not listened for by an attempt that never reads its signal', async () => {
+    const { signal } = new AbortController();
+    expect(await run(() => getEventListeners(signal, 'abort').length, { signal })).toBe(0);
+  });
+
+  test('is given to an attempt even if nothing can cut the call short', async () => {
+    expect(await run(({ signal }) => signal.aborted)).toBe(false);
+  });
+
+  test('is no failure for shouldRetry to judge if the attempt succeeds', async () => {
+    const shouldRetry = vi.fn();
+    await run(() => clock.sleep(100), { signal: abortAt(50), shouldRetry });
+    expect(shouldRetry).not.toHaveBeenCalled();
+  });
 });
 
 describe('attemptTimeout', () => {
@@ -235,5 +270,31 @@ describe('totalTimeout', () => {
   ])('heeds only a ready unsafe from shouldRetry', async (shouldRetry, expected) => {
     const error = await rejection(run(never, { totalTimeout: 100, shouldRetry }));
     expect([error.name, retryInfo(error).reason]).toEqual(['TimeoutError', expected]);
+  });
+
+  test('is shown to shouldRetry, with the attempt, if it interrupts an attempt', async () => {
+    const shouldRetry = vi.fn();
+    const error = await rejection(run(never, { totalTimeout: 1000, shouldRetry }));
+    expect(error).toEqual(expect.any(TimeoutError));
+    expect(error.message).toMatch('totalTimeout');
+    expect(shouldRetry.mock.calls[0]).toEqual([error, { attempt: 1 }]);
+  });
+
+  test('is not shown to it if it interrupts a callback', async () => {
+    const shouldRetry = vi.fn();
+    await rejection(run(failing(), { totalTimeout: 1000, shouldRetry, onRetry: never }));
+    expect(shouldRetry).toHaveBeenCalledTimes(1);
+  });
+
+  test('counts the waits where timers are faked and the time stands still', async () => {
+    const frozen = { now: () => 0, schedule: clock.schedule };
+    const error = await rejection(run(failing(), { clock: frozen, totalTimeout: 1000 }));
+    expect(retryInfo(error)).toMatchObject({ reason: 'timeout', attempts: 3, waited: 600 });
+    expect(clock.now()).toBe(600);
+  });
+
+  test('does not hide an unsafe error by cutting onGiveUp short', async () => {
+    const options = { shouldRetry: () => 'unsafe', onGiveUp: never, totalTimeout: 1000 };
+    expect(await rejection(run(failing(), options))).toEqual(new Error('failure 1'));
   });
 });

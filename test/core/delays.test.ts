@@ -161,7 +161,21 @@ test.each([
   [{ maxAttempts: Infinity }, 1, Infinity],
   [{ maxAttempts: Infinity, baseDelay: 0 }, 1, 0],
   [{ totalTimeout: 500 }, 1, 500],
+  [{ backoff: (retry) => 10 * retry, maxAttempts: 4 }, 1, 60],
   [{ jitter: 'decorrelated', baseDelay: 10, maxAttempts: 3 }, 1, 120],
 ])('the schedule %o from retry %d is %d ms long', (schedule, first, length) => {
   expect(scheduleLength(schedule, first)).toBe(length);
+});
+
+test.each([
+  [{ backoff: () => 0 }, 0],
+  [{ maxDelay: 0 }, 0],
+  [{ jitter: [2, 2] }, 400],
+  [{ maxRetryAfter: 0, factor: 1 }, 200],
+])('%o is at the edge of what is allowed, and waits %d ms', (options, wait) => {
+  expect([...delays({ maxAttempts: 2, jitter: 'none', ...options } as never)]).toEqual([wait]);
+});
+
+test('decorrelated jitter needs no other option', () => {
+  expect(list({ jitter: 'decorrelated', random: highest }).slice(0, 2)).toEqual([600, 1800]);
 });

@@ -116,3 +116,80 @@ test('so is one that calls running side by side share', async () => {
   await clock.run(Promise.allSettled(calls));
   expect(request).toHaveBeenCalledTimes(60);
 });
+
+test('so is one that an earlier call gives up on meanwhile', async () => {
+  const shared = new Error('down');
+  const failAfter = (delay) => () => clock.sleep(delay).then(throwing(shared));
+  const earlier = rejection(layer(failAfter(10), { maxAttempts: 2 })());
+  expect(await reasonOf(layer(failAfter(1000), { maxAttempts: 2 }))).toBe('exhausted');
+  await earlier;
+  expect(clock.now()).toBe(2200);
+});
+
+test.each([{ attemptTimeout: 60_000 }, { signal: new AbortController().signal }])(
+  'an outer call with %o recognises nesting',
+  async (options) => {
+    const request = failing();
+    expect(await reasonOf(layer(layer(request), options))).toBe('nested');
+    expect(request).toHaveBeenCalledTimes(8);
+  },
+);
+
+test('an outer timeout during an inner wait is retried', async () => {
+  const request = failing();
+  const inner = ({ signal }) => layer(request, { signal })();
+  expect(await reasonOf(layer(inner, { attemptTimeout: 50, maxAttempts: 3 }))).toBe('exhausted');
+  expect(request).toHaveBeenCalledTimes(3);
+});
+
+test('an AggregateError of ordinary errors is retried', async () => {
+  expect(await reasonOf(layer(() => Promise.any([failing()(), failing()()])))).toBe('exhausted');
+});
+
+const sayUnsafe = () => 'unsafe';
+
+test.each([
+  [
+    "the inner call's own signal aborts it",
+    (write) => {
+      const controller = new AbortController();
+      clock.schedule(() => controller.abort(), 5);
+      return retry(() => clock.sleep(9).then(write), {
+        signal: controller.signal,
+        shouldRetry: sayUnsafe,
+      });
+    },
+  ],
+  [
+    'it times out during onGiveUp',
+    (write, signal) => retry(write, { signal, shouldRetry: sayUnsafe, onGiveUp: never }),
+  ],
+  [
+    'shouldRetry is async',
+    (write, signal) =>
+      retry(() => write().catch(never), { signal, shouldRetry: async () => 'unsafe' }),
+  ],
+  [
+    'an async shouldRetry meets totalTimeout',
+    (write) =>
+      retry(() => write().catch(never), {
+        clock,
+        totalTimeout: 5,
+        shouldRetry: async () => 'unsafe',
+      }),
+  ],
+  [
+    'Promise.any wraps the error',
+    (write) => Promise.any([retry(write, { shouldRetry: sayUnsafe })]),
+  ],
+  [
+    'shouldRetry throws',
+    (write) => retry(write, { shouldRetry: (error) => error.response.status }),
+  ],
+])('an outer call does not repeat a write when %s', async (_name, inner) => {
+  const write = failing();
+  await rejection(
+    clock.run(retry(({ signal }) => inner(write, signal), { clock, attemptTimeout: 50 })),
+  );
+  expect(write).toHaveBeenCalledTimes(1);
+});

@@ -49,6 +49,7 @@ test.each([
   [{ maxRetries: 3 }, /maxRetries; use maxAttempts/],
   [{ timeout: 3 }, /timeout; use attemptTimeout or totalTimeout/],
   [{ minTimeout: 3 }, /minTimeout; use baseDelay/],
+  [{ maxTimeout: 3 }, /maxTimeout; use maxDelay/],
   [{ maxAtempts: 3 }, /unknown option maxAtempts$/],
   [{ constructor: 3 }, /unknown option constructor$/],
   [{ classify: () => true }, /unknown option classify$/],

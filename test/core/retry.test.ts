@@ -1,7 +1,9 @@
 import { AsyncLocalStorage } from 'node:async_hooks';
 import { createRetrier, NotReadyError, permanent, retry, retryInfo } from 'dasi';
+import { simulate } from 'dasi/simulate';
 import { createVirtualClock, seededRandom, type VirtualClock } from 'dasi/testing';
 import { beforeEach, describe, expect, test, vi } from 'vitest';
+import { shareEntry } from '../../src/retry/ledger.ts';
 import { failing, heapInUse, rejection, throwing } from './helpers.ts';
 
 let clock: VirtualClock;
@@ -129,6 +131,25 @@ describe('giving up', () => {
       1, 2, 3, 4, 5, 6, 7, 8, 9, 10,
     ]);
   });
+
+  test('retryInfo keeps the last ten errors', async () => {
+    const { errors } = retryInfo(await rejection(run(failing(), { maxAttempts: 12 })));
+    expect([errors.length, errors[0]]).toEqual([10, new Error('failure 3')]);
+  });
+
+  test('backoff is not asked for a wait after the last attempt', async () => {
+    const backoff = vi.fn(() => 1);
+    await rejection(run(failing(), { maxAttempts: 3, backoff }));
+    expect(backoff.mock.calls).toEqual([[1], [2]]);
+  });
+
+  test("a stand-in tells the error's story, and keeps its own if the error has none", async () => {
+    const error = await rejection(run(failing(), { maxAttempts: 2 }));
+    const standIn = {};
+    shareEntry(error, standIn);
+    shareEntry(new Error('unknown'), standIn);
+    expect(retryInfo(standIn)).toMatchObject({ reason: 'exhausted', attempts: 2 });
+  });
 });
 
 describe('shouldRetry', () => {
@@ -209,6 +230,13 @@ describe("a server's hint", () => {
       expect(waits.filter((wait) => wait >= from && wait < from + 100).length).toBeLessThan(60);
     }
   });
+
+  test('that fits totalTimeout is always waited for, and callers are still spread out', async () => {
+    const options = { clock, random: seededRandom(1), totalTimeout: 10_000 };
+    const calls = Array.from({ length: 100 }, () => retry(told(8), options).then(clock.now));
+    const ends = (await clock.run(Promise.all(calls))).map((end) => Math.round(end / 100));
+    expect([Math.min(...ends), Math.max(...ends)]).toEqual([80, 90]);
+  });
 });
 
 describe('until', () => {
@@ -259,6 +287,11 @@ describe('fallback', () => {
     const mapped = new Error('mapped');
     expect(await rejection(run(failing(), { fallback: throwing(mapped) }))).toBe(mapped);
   });
+
+  test('is no success to the simulator', async () => {
+    const dead = { arrivals: { count: 5 }, dependency: { failureShare: 1 } };
+    expect((await simulate(dead, { strategy: { fallback: () => [] } })).lost).toBe(1);
+  });
 });
 
 describe('callbacks', () => {
@@ -303,6 +336,16 @@ describe('callbacks', () => {
       expect(clock.pending).toBe(0);
     },
   );
+
+  test("a callback that throws null does not hide the operation's error", async () => {
+    const { errors } = await rejection(run(failing(), { onRetry: throwing(null) }));
+    expect(errors).toEqual([new Error('failure 1'), null]);
+  });
+
+  test('one that throws leaves the story on the error of the operation', async () => {
+    const { cause } = await rejection(run(failing(), { onRetry: failing() }));
+    expect(retryInfo(cause)).toMatchObject({ reason: 'permanent', attempts: 1 });
+  });
 });
 
 describe.each([

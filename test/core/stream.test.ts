@@ -135,3 +135,45 @@ test('refuses what has no meaning for a stream', () => {
   expect(() => retryStream(never, { fallback: () => 1 })).toThrow(/fallback/);
   expect(() => retryStream([])).toThrow(/source must be a function/);
 });
+
+test('an abort before the first item opens nothing', async () => {
+  const open = vi.fn();
+  expect(await rejection(consume(open, { signal: AbortSignal.abort('stop') }))).toBe('stop');
+  expect(open).not.toHaveBeenCalled();
+});
+
+test('an item that arrives after an abort is still delivered', async () => {
+  const controller = new AbortController();
+  const open = async function* () {
+    controller.abort('stop');
+    yield* [1, 2];
+  };
+  expect(await rejection(consume(open, { signal: controller.signal }))).toBe('stop');
+  expect(items).toEqual([1]);
+});
+
+test('a source that hangs for good is closed once, at its timeout, and opened again', async () => {
+  const closedAt = [];
+  const hanging = { next: never, return: () => closedAt.push(clock.now()) };
+  const open = ({ attempt }) =>
+    attempt === 1 ? { [Symbol.asyncIterator]: () => hanging } : ReadableStream.from([1]);
+  await consume(open, { attemptTimeout: 100 });
+  expect([items, closedAt]).toEqual([[1], [100]]);
+});
+
+test('totalTimeout counts from the start of the stream, and no item comes at the deadline', async () => {
+  await clock.advance(5000);
+  const open = () => ReadableStream.from([1, 2, 3]);
+  const error = await rejection(consume(open, { totalTimeout: 1000 }, () => clock.sleep(500)));
+  expect([error.name, items]).toEqual(['TimeoutError', [1, 2]]);
+});
+
+test('without totalTimeout a stream that starts late has no deadline', async () => {
+  await clock.advance(5000);
+  await consume(
+    () => ReadableStream.from([1, 2]),
+    {},
+    () => clock.sleep(60_000),
+  );
+  expect(items).toEqual([1, 2]);
+});

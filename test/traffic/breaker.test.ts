@@ -1,4 +1,5 @@
 import { CircuitOpenError, createRetrier, permanent, retryInfo } from 'dasi';
+import { scenarios, simulate } from 'dasi/simulate';
 import { createVirtualClock, type VirtualClock } from 'dasi/testing';
 import { beforeEach, expect, test, vi } from 'vitest';
 import { failing, never, rejection, throwing, track } from '../core/helpers.ts';
@@ -45,6 +46,7 @@ test.each([
   [true, 'x..'.repeat(100), 'closed'],
   [{ minimumCalls: 4, failureRate: 0.75 }, 'xx..xx', 'closed'],
   [{ minimumCalls: 4, failureRate: 0.75 }, 'xx.x', 'open'],
+  [{ minimumCalls: 4, failureRate: 1 }, '.xxx', 'closed'],
   [false, 'x'.repeat(20), undefined],
 ])('breaker %o, case %#', async (breaker, outcomes, expected) => {
   await play(retrierWith({ breaker }), outcomes);
@@ -139,4 +141,31 @@ test.each([
   const retrier = retrierWith({ breaker: { minimumCalls: 1 }, ...options });
   await clock.run(rejection(retrier.run(never)));
   expect(state()).toBe('open');
+});
+
+test('a permanent error counts neither as a failure nor as a success', async () => {
+  const retrier = retrierWith();
+  await play(retrier, 'x'.repeat(19));
+  await rejection(retrier.run(failing(1, { status: 404 })));
+  expect(state()).toBe('closed');
+  await play(retrier, 'x');
+  expect(state()).toBe('open');
+});
+
+test.each([
+  [60_000, 'open'],
+  [60_001, 'closed'],
+])('a twentieth failure %d ms after the others leaves it %s', async (pause, expected) => {
+  const retrier = retrierWith();
+  await clock.advance(3_600_000);
+  await play(retrier, 'x'.repeat(19));
+  await clock.advance(pause);
+  await play(retrier, 'x');
+  expect(state()).toBe(expected);
+});
+
+test('it stays closed on a dependency that is merely flaky', async () => {
+  for (const seed of [2, 3, 4]) {
+    expect((await simulate(scenarios.flaky, { strategy: { breaker: true }, seed })).lost).toBe(0);
+  }
 });

@@ -66,5 +66,6 @@ test('the queue is bounded at a million', async () => {
   for (let call = 0; call <= 1_000_000; call++) retrier.run(never);
   const error = await rejection(retrier.run(never));
   expect(error).toBeInstanceOf(QueueFullError);
+  expect(error.name).toBe('QueueFullError');
   expect([retryInfo(error).reason, retrier.stats().queued]).toEqual(['paced', 1_000_000]);
 });

@@ -213,3 +213,166 @@ test.each([
     expect(clock.now()).toBeLessThan(5000 * gap + 10_000);
   },
 );
+
+test('holding a call does not ask an endless backoff about retries that never come', async () => {
+  const backoff = vi.fn((retry) => [10, 20][retry - 1]);
+  const retrier = createRetrier({ clock, backoff, totalTimeout: 20_000 });
+  await clock.run(Promise.all(many(30, () => retrier.run(failing(1)))));
+  expect(backoff).toHaveBeenCalledTimes(30);
+});
+
+/** An operation that fails once, and then notes when it is retried and does `next`. */
+const retriedAt =
+  (times, next = never) =>
+  ({ attempt }) => {
+    if (attempt === 1) return Promise.reject('down');
+    times.push(clock.now());
+    return next();
+  };
+
+describe('the window', () => {
+  test('bounds the retries in flight, and the rest go as probes, five a second', async () => {
+    const retrier = retrierWith({ random: () => 0.5 });
+    const times = [];
+    many(8, () => retrier.run(retriedAt(times)));
+    await clock.advance(2000);
+    expect(times.map(Math.round)).toEqual([200, 200, 200, 400, 600, 800, 1000, 1200]);
+  });
+
+  test('has room again as soon as a retry ends, though its call goes on', async () => {
+    const retrier = retrierWith({ random: () => 0.5, backoff: [200, 60_000] });
+    const notReady = () => clock.sleep(10).then(throwing(new NotReadyError(0)));
+    const times = [];
+    many(9, () => retrier.run(retriedAt(times, notReady)));
+    await clock.advance(300);
+    expect(times).toHaveLength(9);
+  });
+
+  test.each([
+    [1000, 1],
+    [1001, 0],
+  ])(
+    'takes retries for long work if a success began over 1 s after them: %d ms',
+    async (later, held) => {
+      const retrier = retrierWith({ random: () => 0.5 });
+      many(3, () => retrier.run(retriedAt([])));
+      await clock.advance(200 + later);
+      await retrier.run(() => 'ok');
+      many(3, () => retrier.run(retriedAt([])));
+      await clock.advance(200);
+      expect(retrier.stats().queued).toBe(held);
+    },
+  );
+
+  test('saves up no more than 10 plus the calls in progress', async () => {
+    const retrier = retrierWith();
+    for (let call = 0; call < 1000; call++) await retrier.run(() => 'ok');
+    many(20, () => retrier.run(retriedAt([])));
+    await clock.advance(200);
+    expect(retrier.stats()).toMatchObject({ inFlight: 1, queued: 19 });
+  });
+});
+
+test('calls that have made fewer attempts go first, and equals in the order they came', async () => {
+  const retrier = retrierWith({ random: () => 0.5, backoff: [10] });
+  const order = [];
+  const call = (id, failures) =>
+    retrier.run(async ({ attempt }) => {
+      if (attempt > failures) return order.push(id) && never();
+      // Each call's last failure comes at 100 ms, so that all join the queue together.
+      if (attempt === failures) await clock.sleep(100 - clock.now());
+      throw 'down';
+    });
+  call('third', 3);
+  call('second', 2);
+  await clock.advance(50);
+  many(12, () => retrier.run(retriedAt([])));
+  call('first a', 1);
+  call('first b', 1);
+  await clock.advance(25_000);
+  expect(order).toEqual(['first a', 'first b', 'second', 'third']);
+});
+
+test('probes are spaced at random, so that processes do not fall into step', async () => {
+  const gaps = [];
+  for (const draw of [0, 0.5, 0.9]) {
+    const retrier = await afterOutage({ random: () => draw });
+    const times = [];
+    many(3, () => retrier.run(retriedAt(times)));
+    await clock.advance(5000);
+    gaps.push(Math.round(times[2] - times[1]));
+  }
+  expect(gaps).toEqual([500, 1000, 1400]);
+});
+
+test('a dead server gets about one retry for each hundred calls', async () => {
+  const retrier = await afterOutage();
+  many(580, (index) => track(clock.sleep(50 * index).then(() => retrier.run(failing()))));
+  await clock.advance(50 * 580);
+  expect(retrier.stats().retries).toBeGreaterThanOrEqual(4);
+  expect(retrier.stats().retries).toBeLessThanOrEqual(7);
+});
+
+test.each([
+  ['30 s with no call', 30_000, false, true],
+  ['just over 30 s with no call', 30_001, false, false],
+  ['a minute with a call running', 60_000, true, true],
+])('whether an outage is remembered after %s', async (_name, pause, busy, held) => {
+  await clock.advance(3_600_000);
+  const retrier = await afterOutage();
+  if (busy) retrier.run(never);
+  await clock.advance(pause);
+  many(4, () => retrier.run(retriedAt([])));
+  await clock.advance(200);
+  expect(retrier.stats().queued > 0).toBe(held);
+});
+
+test("an outage is not forgotten during a lone call's long backoff", async () => {
+  const retrier = await afterOutage();
+  retrier.run(retriedAt([]), { baseDelay: 60_000 });
+  await clock.advance(60_000);
+  many(4, () => retrier.run(retriedAt([])));
+  await clock.advance(200);
+  expect(retrier.stats().queued).toBeGreaterThan(0);
+});
+
+test('once an outage is over the clock is again read for few calls', async () => {
+  const now = vi.fn(() => 0);
+  const retrier = await afterOutage({ clock: { now, schedule: clock.schedule } });
+  for (let call = 0; call < 200; call++) await retrier.run(() => call);
+  now.mockClear();
+  for (let call = 0; call < 1000; call++) await retrier.run(() => call);
+  expect(now.mock.calls.length).toBeLessThan(1000 / 20);
+});
+
+describe('while calls wait for a place', () => {
+  /** One call fails while `count` new ones run one after another. Lists what starts, and when. */
+  async function amidNewCalls(failures, count, duration = 70) {
+    const retrier = retrierWith({ concurrency: 2, random: () => 0.5, backoff: [100] });
+    const starts = [];
+    const retried = retrier.run(({ attempt }) =>
+      attempt > failures ? starts.push(`retry@${Math.round(clock.now())}`) : Promise.reject('down'),
+    );
+    const others = many(count, () =>
+      retrier.run(() => starts.push(`new@${clock.now()}`) && clock.sleep(duration)),
+    );
+    await clock.run(Promise.all([retried, ...others]));
+    return starts;
+  }
+
+  test('a first retry goes when its backoff ends', async () => {
+    expect(await amidNewCalls(1, 10)).toContain('retry@100');
+  });
+
+  test('a second retry goes just ahead of the next new call', async () => {
+    expect((await amidNewCalls(2, 10)).slice(2, 5)).toEqual(['new@140', 'retry@210', 'new@210']);
+  });
+
+  test('but waits no more than 200 ms for one', async () => {
+    expect(await amidNewCalls(2, 10, 5000)).toContain('retry@400');
+  });
+
+  test('and not at all if none is waiting', async () => {
+    expect(await amidNewCalls(2, 1, 5000)).toContain('retry@200');
+  });
+});
