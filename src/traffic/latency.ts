@@ -1,12 +1,22 @@
+import { findInCauses } from '../retry/errors.ts';
+import { matches } from '../retry/network.ts';
+
 /** This many failures in a row, each about as slow as the last, are taken for timeouts. */
 const TIMEOUTS_IN_A_ROW = 3;
 const ALIKE = 0.1;
 
 /** A reply is late once it has used this share of the room between the best reply and a timeout. */
 const SLOW_SHARE = 0.25;
+/** Past this share, a few more requests would tip the dependency back into timeouts. */
+const BRINK_SHARE = 0.6;
+
+/** With no reply yet to compare them with, timeouts are taken to be this many times the best one. */
+const ASSUMED_HEADROOM = 2.2;
 
 /** Slow replies that go on for about this many milliseconds become the new normal. */
 const DRIFT_TIME = 30_000;
+/** The same, where this process sends too little to be their cause. */
+const QUIET_DRIFT_TIME = 5000;
 
 /**
  * Tells an overloaded dependency from one that is merely slow. Latency alone cannot, as healthy
@@ -27,25 +37,31 @@ export class LatencyWatch {
     return this.timeout > 2 * this.best;
   }
 
-  /** Returns whether the success was a slow one. */
-  succeeded(start: number, end: number): boolean {
+  /** Whether it is overloaded, and the latest attempt timed out or nearly did. */
+  get onBrink(): boolean {
+    return this.exceeds(this.latest, BRINK_SHARE);
+  }
+
+  /** `quiet` says that only probes are being sent. Returns whether the success was a slow one. */
+  succeeded(start: number, end: number, quiet = false): boolean {
     const duration = end - start;
-    const elapsed = Math.min(duration, end - this.lastEnd);
+    const elapsed = Math.min(end - this.lastEnd, 2 * this.timeout);
     this.note(start, end);
     this.alikeFailures = 0;
     this.best = Math.min(this.best, this.latest);
     // A success that outlasts the supposed timeouts shows that they were none.
     if (duration > this.timeout) this.timeout = 0;
-    const late = this.overloaded && duration > this.best + (this.timeout - this.best) * SLOW_SHARE;
+    const late = this.exceeds(duration, SLOW_SHARE);
     // A queue delays every reply. A late one after a prompt one is only a long tail.
     const slow = late && this.lastWasLate;
     this.lastWasLate = late;
-    if (slow) this.best += (duration - this.best) * Math.min(elapsed / DRIFT_TIME, 1);
+    const drift = Math.min(elapsed / (quiet ? QUIET_DRIFT_TIME : DRIFT_TIME), 1);
+    if (slow) this.best += (duration - this.best) * drift;
     return slow;
   }
 
   /** `silent` says that nothing succeeded while it ran. Returns whether it confirms an overload. */
-  failed(start: number, end: number, silent: boolean): boolean {
+  failed(start: number, end: number, silent: boolean, error?: unknown): boolean {
     const before = this.latest;
     this.note(start, end);
     if (!silent) return false;
@@ -54,6 +70,9 @@ export class LatencyWatch {
     if (this.alikeFailures < TIMEOUTS_IN_A_ROW) return false;
     this.timeout = this.latest;
     this.lastWasLate = true;
+    // A process that starts during an overload would take its first, slow, reply for the norm.
+    if (this.best === Infinity && saysTimeout(error))
+      this.best = Math.max(this.timeout / ASSUMED_HEADROOM, 1);
     return this.overloaded;
   }
 
@@ -61,8 +80,18 @@ export class LatencyWatch {
     this.timeout = 0;
   }
 
+  private exceeds(duration: number, share: number): boolean {
+    return this.overloaded && duration > this.best + (this.timeout - this.best) * share;
+  }
+
   private note(start: number, end: number): void {
     this.latest = Math.max(end - start, 1);
     this.lastEnd = end;
   }
+}
+
+function saysTimeout(error: unknown): boolean {
+  return !!findInCauses(error, ({ name, code }) =>
+    [name, code].some((word) => matches(/timed?out/i, word)),
+  );
 }

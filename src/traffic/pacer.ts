@@ -112,7 +112,7 @@ export class Pacer {
       }
     } else if (health === 'bad') {
       this.calm = false;
-      window.failed(start, end, !!ticket?.sent);
+      window.failed(start, end, !!ticket?.sent, call.error);
       if (ticket?.lastAttempt) call.stop('paced');
     }
     if (ticket) this.leaveWindow(ticket);
@@ -157,7 +157,8 @@ export class Pacer {
       leave();
     };
     const cancelTimeUp = clock.schedule(() => {
-      if (window.successes > successes) {
+      // Calls run out of time in crowds, and their last attempts could start the overload anew.
+      if (window.successes > successes && !window.onBrink) {
         ticket.lastAttempt = true;
         send();
       } else {

@@ -41,6 +41,7 @@ export class RetryWindow {
   /** Whether any of those failures was a retry's. */
   private retryFailed = false;
   private failuresHeldBack = 0;
+  private lastSuccessWasRetry = false;
   private readonly latency = new LatencyWatch();
 
   hasRoom(inFlight: number): boolean {
@@ -58,6 +59,11 @@ export class RetryWindow {
     return this.inOutage || (this.failuresInARow > 0 && this.latency.overloaded);
   }
 
+  /** Whether a crowd of retries would knock it down again. */
+  get onBrink(): boolean {
+    return this.latency.onBrink;
+  }
+
   start(time: number): Start {
     const heldBack = this.size <= (NEAR * this.latency.latest) / TRICKLE_GAP;
     return { time, successes: this.successes, heldBack };
@@ -68,7 +74,8 @@ export class RetryWindow {
     const { latency } = this;
     // Where first attempts all fail and retries all succeed, it was no outage.
     const inOutage = this.inOutage && (this.retryFailed || !isRetry);
-    const slow = start && latency.succeeded(start.time, end);
+    const onlyRetries = isRetry && this.lastSuccessWasRetry;
+    const slow = start && latency.succeeded(start.time, end, onlyRetries && start.heldBack);
     if (slow) {
       if (isRetry) this.spend(0.5, true);
     } else {
@@ -76,23 +83,22 @@ export class RetryWindow {
       if (start?.heldBack && !inOutage) this.learn(this.failuresHeldBack, LEARNING);
       else if (this.flakiness > USUAL_FLAKINESS) this.learn(USUAL_FLAKINESS, FORGETTING);
 
-      let { gain } = this;
-      if (start && !latency.overloaded) {
+      if (start && !latency.overloaded)
         this.credit = Math.max(this.credit, creditFor(this.trickleSize));
-        // Growth comes once per round trip, so long ones must earn more to keep up.
-        if (isRetry) gain = Math.max(gain, Math.min(latency.latest / LONGEST_GAP, 1));
-      }
-      this.credit += gain;
+      // Under overload, first attempts widen the window fast enough wherever there are any.
+      const boosted = start && (latency.overloaded ? onlyRetries : isRetry);
+      this.credit += Math.max(this.gain, boosted ? this.retryGain : 0);
     }
+    this.lastSuccessWasRetry = isRetry;
     if (start?.heldBack || inOutage) this.failuresHeldBack = 0;
     this.failuresInARow = 0;
     this.retryFailed = false;
     this.successes++;
   }
 
-  failed(start: Start | undefined, end: number, isRetry: boolean): void {
+  failed(start: Start | undefined, end: number, isRetry: boolean, error?: unknown): void {
     const overload =
-      start && this.latency.failed(start.time, end, start.successes === this.successes);
+      start && this.latency.failed(start.time, end, start.successes === this.successes, error);
     this.failuresInARow++;
     this.retryFailed ||= isRetry;
     if (start?.heldBack) this.failuresHeldBack++;
@@ -125,6 +131,12 @@ export class RetryWindow {
 
   private get gain(): number {
     return Math.min(Math.max(MARGIN * this.flakiness, LEAST_GAIN), MOST_GAIN);
+  }
+
+  /** Growth comes once per round trip or probe, so rare ones must earn more to keep up. */
+  private get retryGain(): number {
+    const { latest, overloaded } = this.latency;
+    return overloaded && this.credit < 1 ? 1 : Math.min(latest / LONGEST_GAP, 1);
   }
 
   private get inOutage(): boolean {

@@ -114,3 +114,21 @@ test('a herd comes back all at once without jitter, and less so with each kind',
   for (const jitter of ['full', 'equal', 'decorrelated'])
     expect(await peak({ jitter })).toBeLessThan(2500);
 });
+
+describe('in an overload', () => {
+  const arrivals = { rate: 80, duration: 80_000 };
+  const stalling = (rate, from, latency: unknown = 10) => ({
+    latency,
+    timeout: 1000,
+    queue: { rate, stalls: [{ from, to: from + 5000 }] },
+  });
+
+  test('processes that start during it get through', () =>
+    expectWithin({ arrivals, processes: 8, dependency: stalling(120, 0) }, 1, 1.3));
+
+  test('a batch that starts during it gets through, though replies are always slow', () =>
+    expectWithin({ arrivals: { count: 800 }, dependency: stalling(300, 0, 580) }, 0, 2.4));
+
+  test('a backlog too large to save does not bring it back with its last attempts', () =>
+    expectWithin({ arrivals, dependency: stalling(100, 5000) }, 20, 1.25));
+});

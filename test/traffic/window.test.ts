@@ -200,13 +200,19 @@ describe('after timeouts', () => {
   });
 
   test('a quick success earns 0.2, and does not by itself bring probes back to a trickle', () => {
-    expect(timedOut().succeed(26, RETRY).room).toBe(5);
+    expect(timedOut().succeed(26, FIRST).room).toBe(5);
     const { window } = timedOut().fail(9, RETRY, 1000).succeed(1, RETRY, 250);
     expect(window.gap).toBeCloseTo(1250 / 2 ** 0.2);
   });
 
+  test('with no first attempts to help, each quick retry doubles a shut window', () => {
+    const dependency = timedOut().fail(9, RETRY, 1000).succeed(1, RETRY, 250);
+    const { gap } = dependency.window;
+    expect(dependency.succeed(1, RETRY, 250).window.gap).toBeCloseTo(gap / 2);
+  });
+
   test('slow first attempts earn nothing, and each slow retry costs a half', () => {
-    const dependency = timedOut().succeed(26, RETRY);
+    const dependency = timedOut().succeed(26, FIRST);
     expect(dependency.succeed(10, FIRST, 900).room).toBe(5);
     expect(dependency.succeed(4, RETRY, 900).room).toBe(3);
   });
@@ -216,7 +222,7 @@ describe('after timeouts', () => {
   });
 
   test('slow successes count again on recovery', () => {
-    const dependency = timedOut().succeed(26, RETRY);
+    const dependency = timedOut().succeed(26, FIRST);
     dependency.window.recovered();
     expect(dependency.succeed(10, FIRST, 900).room).toBe(11);
   });
