@@ -54,6 +54,7 @@ function record(required: Record<string, Parser>, optional: Record<string, Parse
       refuse(`unknown key ${path(stray)}; the keys there are ${Object.keys(parsers).join(', ')}`);
     }
     for (const [name, parse] of Object.entries(parsers)) {
+      if (fields[name] === null) refuse(`${path(name)} must not be null`);
       if (fields[name] !== undefined) parse(path(name), fields[name]);
       else if (name in required) refuse(`${path(name)} is missing`);
     }

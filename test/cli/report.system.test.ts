@@ -114,8 +114,8 @@ test("a user's names stay text", async () => {
   expect(await page.locator('h1 + p').innerText()).toContain(description);
 });
 
-test('a scenario in which no call arrives still draws', async () => {
-  const scenario = { arrivals: { rate: 0.001, duration: 1 }, dependency: {} };
+test('a scenario of one instant still draws', async () => {
+  const scenario = { arrivals: { count: 1 }, dependency: {} };
   const { page } = await open('s.json', {}, scenario);
   expect(await page.locator('#traffic canvas').count()).toBe(7);
 });

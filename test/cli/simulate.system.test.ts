@@ -122,6 +122,12 @@ describe('a file', () => {
   test.each([
     ['a wrong value', { ...SMALL, dependency: { failureShare: 20 } }, 'dependency.failureShare'],
     ['a misspelt key', { ...SMALL, arrivals: { rate: 1, durtion: 1 } }, 'arrivals.durtion'],
+    ['a null', { ...SMALL, description: null }, 'description must not be null'],
+    [
+      'seconds for milliseconds',
+      { ...SMALL, arrivals: { rate: 1, duration: 5 } },
+      /no call arrived.*milliseconds/,
+    ],
     ['too many calls', { ...SMALL, arrivals: { rate: 1e9, duration: 1000 } }, /limit is \d+/],
     ['a trailing comma', CLEAN.replace('5000', '5000,'), /not JSON: .* on line 6\n/],
     ['nothing in it', '', 'not JSON'],

@@ -37,6 +37,10 @@ export async function simulateCommand(
   const results = await compare(scenario, options, seed, progress.show.bind(progress)).finally(() =>
     progress.clear(),
   );
+  if (results[0]?.calls === 0) {
+    const hint = 'arrivals.rate is per second, and arrivals.duration is in milliseconds';
+    throw new ExitError(STATUS.usage, `${name}: no call arrived; ${hint}`);
+  }
   const comparison = { name, scenario, seed, results };
   // The page comes first, since a reader that leaves early, as `head` does, ends dasi.
   try {
