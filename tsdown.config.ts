@@ -39,6 +39,8 @@ export default defineConfig([
     checks: { legacyCjs: false },
     platform: 'node',
     target: 'node20.19',
+    // All that `dasi run` needs is in the first file.
+    outputOptions: { codeSplitting: { groups: [{ name: 'dasi', tags: ['$initial'] }] } },
     deps: { onlyBundle: ['commander'] },
     copy: [licenseOf('commander')],
   },

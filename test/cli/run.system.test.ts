@@ -78,6 +78,17 @@ describe('starting', () => {
     }
   });
 
+  test.each(['--', ''])('flags mean the same in each spelling, before "%s"', async (separator) => {
+    const flags =
+      '-q --base-delay=1ms --max-attempts 1 --max-attempts=9 --retry-on 1 --retry-on=2,3';
+    const line = `dasi run ${flags} --stream ${separator} sh -c 'echo ran; exit $DASI_ATTEMPT'`;
+    expect(await workspace().shell(line)).toMatchObject({
+      status: 4,
+      stdout: 'ran\n'.repeat(4),
+      stderr: '',
+    });
+  });
+
   test("arguments never appear in dasi's lines", async () => {
     const { dasi } = workspace();
     const failed = await dasi('run', '--max-attempts', '2', '--', 'false', 'hunter2');
@@ -297,6 +308,11 @@ describe('stdout', () => {
   test('is empty when no attempt succeeds', async () => {
     const result = await workspace().dasi(...run('-q --max-attempts 2', 'echo no; exit 1'));
     expect(result).toMatchObject({ stdout: '', stderr: 'no\nno\n' });
+  });
+
+  test('that is thrown away stays out of stderr, and needs no disk', async () => {
+    const line = `TMPDIR=missing dasi run -q --base-delay 0 -- sh -c 'echo secret; exit 3' > /dev/null`;
+    expect(await workspace().shell(line)).toMatchObject({ status: 3, stderr: '' });
   });
 
   test("with --stream is every attempt's", async () => {

@@ -28,6 +28,11 @@ test.each([
   ['walk', "unknown command 'walk'"],
   ['run', "missing required argument 'command'"],
   ['run --max-atempts 2 touch ran', 'Did you mean --max-attempts?'],
+  ['run --', "missing required argument 'command'"],
+  ['run --max-atempts 2 -- touch ran', 'Did you mean --max-attempts?'],
+  ['run --base-delay 5 -- touch ran', /--base-delay.*'5'.*with its unit/],
+  ['run --kill-after -- touch ran', /--kill-after.*'--'/],
+  ['run --stream=no -- touch ran', "unknown option '--stream=no'"],
   ['run --base-delay 5 touch ran', /--base-delay.*'5'.*with its unit/],
   ['run --max-attempts 0 touch ran', /--max-attempts.*whole number, 1 or more/],
   ['run --attempt-timeout 0s touch ran', /--attempt-timeout.*a duration above 0/],
@@ -82,18 +87,18 @@ describe('plan', () => {
 });
 
 describe('the bundle', () => {
-  test('run loads no package, and neither the simulator nor the charts', async () => {
+  test('run loads no package, and neither commander, the simulator nor the charts', async () => {
     const { launch, path } = workspace();
     const spy = `process.on('exit', () => console.error(JSON.stringify(Object.keys(require.cache))))`;
     writeFileSync(path('spy.cjs'), spy);
     const env = { NODE_OPTIONS: '--require ./spy.cjs' };
-    const loaded = JSON.parse((await launch(['run', 'true'], { env }).ended).stderr).filter(
-      (file) => basename(file) !== 'spy.cjs',
-    );
+    const loaded = JSON.parse(
+      (await launch(['run', '-q', '--factor=3', '--', 'true'], { env }).ended).stderr,
+    ).filter((file) => basename(file) !== 'spy.cjs');
     expect(loaded).toContain(BIN);
     for (const file of loaded) {
       expect(dirname(file)).toBe(dirname(BIN));
-      expect(readFileSync(file, 'utf8')).not.toMatch(/failureShare|uPlot/);
+      expect(readFileSync(file, 'utf8')).not.toMatch(/commander\.|failureShare|uPlot/);
     }
   });
 

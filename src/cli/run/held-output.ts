@@ -1,8 +1,14 @@
 import { spawn } from 'node:child_process';
+import { fstatSync } from 'node:fs';
 import type { Readable } from 'node:stream';
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { log, write } from '../output.ts';
 import { Spool } from './spool.ts';
+
+/** Whether stdout has a reader to protect. A terminal or /dev/null can simply be shared. */
+export function isStdoutHeld(): boolean {
+  return !fstatSync(1).isCharacterDevice();
+}
 
 /** One attempt's stdout, held back until it is known whether the attempt succeeded. */
 export class HeldOutput {

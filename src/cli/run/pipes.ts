@@ -21,6 +21,7 @@ export async function openPipes(): Promise<[Pipe, Pipe] | undefined> {
   if (process.platform !== 'linux') return undefined;
   const lender = spawn('/bin/sh', ['-c', LEND_PIPES], {
     stdio: ['ignore', 'ignore', 'ignore', 'pipe'],
+    env: {},
     // Out of reach of Ctrl-C.
     detached: true,
   }).on('error', () => {});

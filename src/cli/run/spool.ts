@@ -26,6 +26,7 @@ export class Spool {
 
   /** Its bytes, less the first `from`. Each chunk is overwritten by the next. */
   async *chunks(from = 0): AsyncGenerator<Uint8Array, void> {
+    if (from >= this.size) return;
     const buffer = Buffer.allocUnsafe(CHUNK_SIZE);
     for (let position = from; this.fd !== undefined && position < this.size; ) {
       const { bytesRead } = await promisify(read)(this.fd, buffer, 0, CHUNK_SIZE, position);
