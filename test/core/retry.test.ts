@@ -311,6 +311,11 @@ describe('callbacks', () => {
     }
   });
 
+  test('an observer may leave out any method', async () => {
+    const retrier = createRetrier({ clock, jitter: 'none', observer: {} });
+    await expect(clock.run(retrier.run(failing()))).rejects.toThrow(/^failure/);
+  });
+
   test('onRetry is awaited, and counts as waiting; an attempt does not', async () => {
     const slow = () => clock.sleep(7).then(failing());
     const error = await rejection(run(slow, { maxAttempts: 2, onRetry: () => clock.sleep(50) }));

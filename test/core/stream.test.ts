@@ -73,6 +73,16 @@ test('opens nothing until asked, and leaving the loop closes the source and wait
   expect(getEventListeners(signal, 'abort')).toEqual([]);
 });
 
+test("leaving the loop calls the source's return once", async () => {
+  const source = { next: async () => ({ value: 1 }), return: vi.fn() };
+  await consume(
+    () => ({ [Symbol.asyncIterator]: () => source }),
+    {},
+    () => 'break',
+  );
+  expect(source.return).toHaveBeenCalledTimes(1);
+});
+
 test("the consumer's own error is not retried", async () => {
   const open = vi.fn(async () => ReadableStream.from([1, 2]));
   await expect(consume(open, {}, () => Promise.reject(new Error('mine')))).rejects.toThrow('mine');

@@ -81,6 +81,13 @@ test('calls that are backing off or held end when it opens, with their last erro
   expect(clock.pending).toBe(0);
 });
 
+test('it works with pacing off', async () => {
+  const retrier = retrierWith({ pacing: false });
+  await play(retrier, 'x'.repeat(19));
+  await expect(retrier.run(failing())).rejects.toThrow('failure 1');
+  await expect(retrier.run(never)).rejects.toThrow(CircuitOpenError);
+});
+
 test('of 100 calls right after the cool-down one goes out, and its success closes the breaker', async () => {
   const retrier = await cooledDown();
   const operation = vi.fn(() => clock.sleep(10));

@@ -327,6 +327,16 @@ test.each([
   expect(retrier.stats().queued > 0).toBe(held);
 });
 
+test('an outage that begins after a long healthy spell is not taken for an old one', async () => {
+  const retrier = retrierWith();
+  for (let call = 0; call < 1000; call++) await retrier.run(() => 'ok');
+  await clock.advance(60_000);
+  await Promise.allSettled(many(20, () => retrier.run(failing(), { maxAttempts: 1 })));
+  many(4, () => retrier.run(retriedAt([])));
+  await clock.advance(200);
+  expect(retrier.stats().queued).toBeGreaterThan(0);
+});
+
 test("an outage is not forgotten during a lone call's long backoff", async () => {
   const retrier = await afterOutage();
   retrier.run(retriedAt([]), { baseDelay: 60_000 });
@@ -374,5 +384,16 @@ describe('while calls wait for a place', () => {
 
   test('and not at all if none is waiting', async () => {
     expect(await amidNewCalls(2, 1, 5000)).toContain('retry@200');
+  });
+
+  test('with the window shut, retries go with successes, and no faster than a trickle', async () => {
+    const retrier = retrierWith({ concurrency: 32, random: () => 0.5 });
+    await Promise.allSettled(many(20, () => retrier.run(failing(), { maxAttempts: 1 })));
+    const times = [];
+    many(30, () => retrier.run(retriedAt(times)));
+    retrier.run(never);
+    many(10, () => retrier.run(() => clock.sleep(130)));
+    await clock.advance(1000);
+    expect(times).toEqual([260, 520, 780]);
   });
 });
