@@ -39,7 +39,7 @@ export default defineConfig([
     checks: { legacyCjs: false },
     platform: 'node',
     target: 'node20.19',
-    // All that `dasi run` needs is in the first file.
+    // Each further file that `dasi run` has to load costs it a millisecond.
     outputOptions: { codeSplitting: { groups: [{ name: 'dasi', tags: ['$initial'] }] } },
     deps: { onlyBundle: ['commander'] },
     copy: [licenseOf('commander')],

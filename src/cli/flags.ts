@@ -1,3 +1,4 @@
+import { type Command, InvalidArgumentError, Option } from 'commander';
 import type { Schedule } from '../backoff/schedule.ts';
 import { DEFAULT_POLICY, type Policy, RETRY_RULES, resolvePolicy } from '../retry/policy.ts';
 import type { Rule } from '../retry/rules.ts';
@@ -12,17 +13,8 @@ export interface ScheduleFlags extends Schedule {
 
 type Parser<T> = (text: string) => T;
 
-export interface Flag {
-  /** The name of its option, in camel case. */
-  name: string;
-  short?: string;
-  /** What it takes, unless it is a switch. `parse` throws if the text will not do. */
-  value?: { kind: string; parse(text: string, earlier?: unknown): unknown };
-  help: string;
-}
-
 function invalid(expected: string): never {
-  throw new Error(`It must be ${expected}.`);
+  throw new InvalidArgumentError(`It must be ${expected}.`);
 }
 
 export function duration(text: string): number {
@@ -61,32 +53,32 @@ function jitter(text: string): unknown {
   return text.includes(',') ? listOf(number)(text.replace(/^\[(.*)\]$/, '$1')) : text;
 }
 
-/** A flag that is held to the library's rule for the option of the same name. */
-function scheduleFlag(name: string, kind: string, parse: Parser<unknown>, help: string): Flag {
-  return { name, value: { kind, parse: checked(RETRY_RULES[name] as Rule, parse) }, help };
-}
-
-export const SCHEDULE_FLAGS: Flag[] = [
-  scheduleFlag(
-    'maxAttempts',
-    'count',
+const SCHEDULE_FLAGS: [flag: string, parse: Parser<unknown>, help: string][] = [
+  [
+    '--max-attempts <count>',
     number,
     'most attempts, the first included, or Infinity (default: 8, or no limit with --total-timeout)',
-  ),
-  scheduleFlag('baseDelay', 'duration', duration, 'target of the first wait (default: 200ms)'),
-  scheduleFlag('factor', 'number', number, 'growth of the target after each retry (default: 2)'),
-  scheduleFlag('backoff', 'durations', listOf(duration), 'each target in turn, as in 1s,5s,30s'),
-  scheduleFlag(
-    'jitter',
-    'kind',
-    jitter,
-    'full, equal, none, decorrelated or low,high (default: full)',
-  ),
-  scheduleFlag('maxDelay', 'duration', duration, 'longest wait (default: 50 times the base delay)'),
-  scheduleFlag('minDelay', 'duration', duration, 'shortest wait (default: 0)'),
-  scheduleFlag('attemptTimeout', 'duration', duration, 'limit on one attempt'),
-  scheduleFlag('totalTimeout', 'duration', duration, 'limit on all attempts and waits together'),
+  ],
+  ['--base-delay <duration>', duration, 'target of the first wait (default: 200ms)'],
+  ['--factor <number>', number, 'growth of the target after each retry (default: 2)'],
+  ['--backoff <durations>', listOf(duration), 'each target in turn, as in 1s,5s,30s'],
+  ['--jitter <kind>', jitter, 'full, equal, none, decorrelated or low,high (default: full)'],
+  ['--max-delay <duration>', duration, 'longest wait (default: 50 times the base delay)'],
+  ['--min-delay <duration>', duration, 'shortest wait (default: 0)'],
+  ['--attempt-timeout <duration>', duration, 'limit on one attempt'],
+  ['--total-timeout <duration>', duration, 'limit on all attempts and waits together'],
 ];
+
+export function withScheduleFlags(command: Command): Command {
+  command.optionsGroup('Schedule:');
+  for (const [flag, parse, help] of SCHEDULE_FLAGS) {
+    const option = new Option(flag, help);
+    command.addOption(
+      option.argParser(checked(RETRY_RULES[option.attributeName()] as Rule, parse)),
+    );
+  }
+  return command.optionsGroup('Options:');
+}
 
 /** Lays flags over `base`. A contradiction is refused in the library's words, by the flags' names. */
 export function toPolicy(flags: ScheduleFlags, base?: ScheduleFlags): Policy {
@@ -94,11 +86,11 @@ export function toPolicy(flags: ScheduleFlags, base?: ScheduleFlags): Policy {
     return resolvePolicy(resolvePolicy(DEFAULT_POLICY, base, TRAFFIC_RULES), flags, TRAFFIC_RULES);
   } catch (error) {
     const named = (word: string): string =>
-      Object.hasOwn(RETRY_RULES, word) ? `--${kebabCase(word)}` : word;
+      Object.hasOwn(RETRY_RULES, word) ? flagOf(word) : word;
     throw new ExitError(STATUS.usage, problemOf(error).replace(/\w+/g, named));
   }
 }
 
-export function kebabCase(name: string): string {
-  return name.replace(/[A-Z]/g, '-$&').toLowerCase();
+function flagOf(option: string): string {
+  return `--${option.replace(/[A-Z]/g, '-$&').toLowerCase()}`;
 }

@@ -1,19 +1,11 @@
 #!/usr/bin/env node
-import type { CommanderError } from 'commander';
+import { CommanderError } from 'commander';
 import { ExitError, STATUS, statusOf } from './exit.ts';
 import { log, printable } from './output.ts';
-import { runCommand } from './run/command.ts';
-import { readUsualRun } from './run/flags.ts';
+import { createProgram } from './program.ts';
 
-async function main(): Promise<void> {
-  const run = readUsualRun(process.argv.slice(2));
-  if (run) return runCommand(...run);
-  const { createProgram } = await import('./program.ts');
-  await createProgram().parseAsync();
-}
-
-async function fail(error: CommanderError | NodeJS.ErrnoException): Promise<void> {
-  if ('exitCode' in error) {
+async function fail(error: NodeJS.ErrnoException): Promise<void> {
+  if (error instanceof CommanderError) {
     // Commander has printed its help or complaint, which may still be on its way out.
     process.exitCode = error.exitCode && STATUS.usage;
     return;
@@ -25,4 +17,6 @@ async function fail(error: CommanderError | NodeJS.ErrnoException): Promise<void
 }
 
 // Exits outright, because a stdin that never closes would keep the process alive.
-main().then(() => process.exit(), fail);
+createProgram()
+  .parseAsync()
+  .then(() => process.exit(), fail);

@@ -1,40 +1,16 @@
-import { Command, InvalidArgumentError } from 'commander';
+import { Command, Option } from 'commander';
 import manifest from '../../package.json' with { type: 'json' };
 import { COUNT, type Rule } from '../retry/rules.ts';
-import { checked, type Flag, kebabCase, SCHEDULE_FLAGS } from './flags.ts';
+import { checked, duration, exitCodes, withScheduleFlags } from './flags.ts';
 import { runCommand } from './run/command.ts';
-import { RUN_FLAGS } from './run/flags.ts';
 
 const SEED: Rule = [Number.isSafeInteger, 'a whole number'];
-
-/** Has commander name the flag whose value `parse` refuses. */
-function complaining(parse: (text: string, earlier?: unknown) => unknown): typeof parse {
-  return (text, earlier) => {
-    try {
-      return parse(text, earlier);
-    } catch (error) {
-      throw new InvalidArgumentError((error as Error).message);
-    }
-  };
-}
-
-function withFlags(command: Command, own: Flag[] = []): Command {
-  for (const [heading, flags] of Object.entries({ Schedule: SCHEDULE_FLAGS, Options: own })) {
-    command.optionsGroup(`${heading}:`);
-    for (const { name, short, value, help } of flags) {
-      const names = `${short ? `-${short}, ` : ''}--${kebabCase(name)}`;
-      if (value) command.option(`${names} <${value.kind}>`, help, complaining(value.parse));
-      else command.option(names, help);
-    }
-  }
-  return command;
-}
 
 function examples(...lines: string[]): string {
   return `\nA duration needs its unit: ms, s, m, h or d.\n\nExamples:\n  ${lines.join('\n  ')}`;
 }
 
-/** The whole command line. `plan` and `simulate` are loaded only when they are used. */
+/** The command line. Only `run` is loaded up front, since scripts pay for its start-up. */
 export function createProgram(): Command {
   const program = new Command('dasi')
     .description('Retry a command, preview a schedule, or compare strategies in a simulation.')
@@ -52,12 +28,21 @@ export function createProgram(): Command {
       ),
     );
 
-  withFlags(program.command('run'), RUN_FLAGS)
+  withScheduleFlags(program.command('run'))
     .description('run a command until it succeeds')
     .usage('[options] -- <command> [arguments...]')
     .argument('<command>', 'the program to run; no shell is involved')
     .argument('[arguments...]', 'passed to it as they are')
     .passThroughOptions()
+    .option('--retry-on <codes>', 'retry only these exit codes, as in 1,75', exitCodes)
+    .option('--stop-on <codes>', 'never retry these exit codes', exitCodes)
+    .addOption(
+      new Option('--kill-after <duration>', 'time to stop in before KILL is sent')
+        .argParser(duration)
+        .default(5000, '5s'),
+    )
+    .option('--stream', "pass stdout on as it comes, a failed attempt's too")
+    .option('-q, --quiet', 'print no line for a retry or for giving up')
     .addHelpText(
       'after',
       examples(
@@ -69,7 +54,7 @@ export function createProgram(): Command {
     .addHelpText('after', '\nIt exits as the last attempt did, or with 124 on a timeout.')
     .action(runCommand);
 
-  withFlags(program.command('plan'))
+  withScheduleFlags(program.command('plan'))
     .description("show each wait's range, and the total")
     .option('--json', 'print JSON, with times in milliseconds')
     .addHelpText(
@@ -78,17 +63,13 @@ export function createProgram(): Command {
     )
     .action(async (flags) => (await import('./plan/command.ts')).planCommand(flags));
 
-  withFlags(program.command('simulate'))
+  withScheduleFlags(program.command('simulate'))
     .description('compare retry strategies against a failing dependency')
     .argument('[scenario]', 'a name or a JSON file; with neither, the names are listed')
     .option('--no-pacing', 'send each retry as soon as its wait is over')
     .option('--breaker', 'fail fast while most attempts fail')
-    .option(
-      '--concurrency <count>',
-      'most calls at once in each process',
-      complaining(checked(COUNT)),
-    )
-    .option('--seed <number>', 'the same seed gives the same result', complaining(checked(SEED)), 1)
+    .option('--concurrency <count>', 'most calls at once in each process', checked(COUNT))
+    .option('--seed <number>', 'the same seed gives the same result', checked(SEED), 1)
     .option('--json', 'print JSON, with times in milliseconds')
     .option('--html <file>', 'also write a page with charts')
     .addHelpText(

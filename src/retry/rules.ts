@@ -41,7 +41,9 @@ export function refuse(problem: string): never {
 /** Refuses a value that breaks its rule. Only numbers are quoted: a string could be a secret. */
 export function check(name: string, value: unknown, rule: Rule): void {
   if (!rule[0](value)) {
-    refuse(`${name} must be ${rule[1]}; got ${typeof value === 'number' ? value : typeof value}`);
+    refuse(
+      `${name} must be ${rule[1]}; got ${value === null || typeof value === 'number' ? value : typeof value}`,
+    );
   }
 }
 

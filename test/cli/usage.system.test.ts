@@ -87,7 +87,7 @@ describe('plan', () => {
 });
 
 describe('the bundle', () => {
-  test('run loads no package, and neither commander, the simulator nor the charts', async () => {
+  test('run loads no package, and neither the simulator nor the charts', async () => {
     const { launch, path } = workspace();
     const spy = `process.on('exit', () => console.error(JSON.stringify(Object.keys(require.cache))))`;
     writeFileSync(path('spy.cjs'), spy);
@@ -98,7 +98,7 @@ describe('the bundle', () => {
     expect(loaded).toContain(BIN);
     for (const file of loaded) {
       expect(dirname(file)).toBe(dirname(BIN));
-      expect(readFileSync(file, 'utf8')).not.toMatch(/commander\.|failureShare|uPlot/);
+      expect(readFileSync(file, 'utf8')).not.toMatch(/failureShare|uPlot/);
     }
   });
 

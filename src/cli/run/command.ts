@@ -5,15 +5,20 @@ import type { FailureEvent, GiveUpReason } from '../../retry/options.ts';
 import type { Policy } from '../../retry/policy.ts';
 import { formatDuration } from '../duration.ts';
 import { ExitError, STATUS } from '../exit.ts';
-import { toPolicy } from '../flags.ts';
+import { type ScheduleFlags, toPolicy } from '../flags.ts';
 import { log } from '../output.ts';
 import { Failure, type Job, runAttempt } from './attempt.ts';
-import type { RunFlags } from './flags.ts';
 import { isStdoutHeld } from './held-output.ts';
 import { Input, isStdinReplayed } from './input.ts';
 import { deferInterrupts, dieBy } from './interrupts.ts';
 
-const KILL_AFTER = 5000;
+interface RunFlags extends ScheduleFlags {
+  retryOn?: number[];
+  stopOn?: number[];
+  killAfter: number;
+  stream?: boolean;
+  quiet?: boolean;
+}
 
 const GIVING_UP: Partial<Record<GiveUpReason, string>> = {
   exhausted: 'no attempts are left',
@@ -23,7 +28,7 @@ const GIVING_UP: Partial<Record<GiveUpReason, string>> = {
 
 /** `dasi run` */
 export async function runCommand(program: string, args: string[], flags: RunFlags): Promise<void> {
-  const { retryOn, stopOn, killAfter = KILL_AFTER, stream, quiet, ...schedule } = flags;
+  const { retryOn, stopOn, killAfter, stream, quiet, ...schedule } = flags;
   const disputed = retryOn?.find((code) => stopOn?.includes(code));
   if (disputed)
     throw new ExitError(STATUS.usage, `${disputed} is in both --retry-on and --stop-on`);
