@@ -1,14 +1,11 @@
 import { onAbort } from '../retry/abort.ts';
 import { markUnsafe } from '../retry/ledger.ts';
 
-let unreachableBodies: FinalizationRegistry<Cancellation> | undefined;
+/** What each response's body keeps alive. One `createFetch` around another makes it several. */
+const heldByBody = new WeakMap<object, Cancellation[]>();
+let collected: FinalizationRegistry<WeakRef<() => void>> | undefined;
 
-/**
- * Carries the caller's aborts to a request and, after the call has ended, to its download.
- *
- * A long-lived signal holds this object until the response's body has been collected, so nothing
- * in here may lead back to the response.
- */
+/** Carries the caller's aborts to a request and, after the call has ended, to its download. */
 export class Cancellation {
   /** Aborts when any of the caller's signals does. */
   readonly signal: AbortSignal | undefined;
@@ -16,21 +13,20 @@ export class Cancellation {
   inDoubt = false;
   /** Held because Node stops aborting a request's signal once the request has been collected. */
   readonly request: Request | undefined;
+  readonly #signals: AbortSignal[];
+  readonly #joined: AbortController | undefined;
   readonly #unsubscribes: (() => void)[];
   #latestAttempt: AbortController | undefined;
 
   constructor(signals: AbortSignal[], request: Request | undefined) {
     // `AbortSignal.any` would leave a trace of every request on a long-lived signal in Node 20.
-    const joined = signals.length > 1 ? new AbortController() : undefined;
-    this.signal = joined?.signal ?? signals[0];
+    if (signals.length > 1) this.#joined = new AbortController();
+    this.signal = this.#joined?.signal ?? signals[0];
     this.request = request;
+    this.#signals = signals;
     this.#unsubscribes = signals.map((signal) => {
-      if (signal.aborted) joined?.abort(signal.reason);
-      return onAbort(signal, () => {
-        this.#markIfInDoubt(signal);
-        joined?.abort(signal.reason);
-        this.#latestAttempt?.abort(signal.reason);
-      });
+      if (signal.aborted) this.relay(signal);
+      return onAbort(signal, () => this.relay(signal));
     });
   }
 
@@ -41,14 +37,21 @@ export class Cancellation {
     if (!isRepeatable) signal.addEventListener('abort', () => this.#markIfInDoubt(signal));
   }
 
+  /** Passes on the abort of one of the caller's signals. */
+  relay(signal: AbortSignal): void {
+    this.#markIfInDoubt(signal);
+    this.#joined?.abort(signal.reason);
+    this.#latestAttempt?.abort(signal.reason);
+  }
+
   /** Stops listening: at once, or when nobody can read `response` any more. */
   release(response?: Response): void {
-    if (this.signal && response?.body) {
-      unreachableBodies ??= new FinalizationRegistry(releaseNow);
-      unreachableBodies.register(response.body, this);
-    } else {
-      for (const unsubscribe of this.#unsubscribes) unsubscribe();
+    const body = this.signal && response?.body;
+    if (body) {
+      heldByBody.set(body, [...(heldByBody.get(body) ?? []), this]);
+      for (const signal of this.#signals) relayWeakly(signal, this);
     }
+    for (const unsubscribe of this.#unsubscribes) unsubscribe();
   }
 
   /** Aborts travel synchronously, so the call that timed out sees the mark before it decides. */
@@ -57,6 +60,21 @@ export class Cancellation {
   }
 }
 
-function releaseNow(cancellation: Cancellation): void {
-  cancellation.release();
+/**
+ * A signal can lead back to the response, through a listener or its reason's stack. So neither the
+ * registry nor another, longer-lived signal may hold it, or the response would never be collected.
+ */
+function relayWeakly(signal: AbortSignal, cancellation: Cancellation): void {
+  const target = new WeakRef(cancellation);
+  const unsubscribe = onAbort(signal, () => {
+    // Naming `unsubscribe` here is also what keeps it alive for as long as the signal is.
+    unsubscribe();
+    target.deref()?.relay(signal);
+  });
+  collected ??= new FinalizationRegistry(callIfAlive);
+  collected.register(cancellation, new WeakRef(unsubscribe));
+}
+
+function callIfAlive(unsubscribe: WeakRef<() => void>): void {
+  unsubscribe.deref()?.();
 }

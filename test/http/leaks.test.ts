@@ -124,6 +124,46 @@ describe('one long-lived signal', () => {
   });
 });
 
+describe.each(['GET', 'POST'])('the response to a %s is collected', (method) => {
+  test.each([
+    ['a listener', (owner) => owner.controller.signal.addEventListener('abort', () => owner)],
+    ["its reason's stack", (owner) => owner.stop()],
+  ])('though its signal leads back to it through %s', async (_, link) => {
+    const server = await serve(ok);
+    const lifetime = new AbortController();
+    const send = async (fetch) => {
+      const owner = {
+        controller: new AbortController(),
+        response: undefined,
+        stop() {
+          this.controller.abort();
+        },
+      };
+      owner.response = await fetch(server.url, { method, signal: owner.controller.signal });
+      await owner.response.text();
+      link(owner);
+      return new WeakRef(owner.response);
+    };
+    const responses = [
+      await send(createFetch()),
+      await send(createFetch({ signal: lifetime.signal })),
+    ];
+    const areGone = () => collectGarbage().then(() => responses.every((each) => !each.deref()));
+    await waitFor('the responses to go', areGone, 10_000);
+    expect(lifetime.signal.aborted).toBe(false);
+  });
+});
+
+test('a signal ends a download through two layers, after a collection', async () => {
+  const server = await serve((response) => response.write('the start'));
+  const controller = new AbortController();
+  const fetch = createFetch({ fetch: createFetch() });
+  const text = (await fetch(server.url, { signal: controller.signal })).text();
+  await collectGarbage();
+  controller.abort();
+  expect((await failureOf(text)).name).toBe('AbortError');
+});
+
 test('idle keys are dropped, but not a busy one or an open breaker', async () => {
   const gauges = [];
   const fetch = createFetch({
