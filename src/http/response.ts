@@ -23,13 +23,16 @@ export function relabel(response: Response, labels: Partial<Response>): Response
  * For the answer to a write: a call around this one must not send the write again because the
  * answer was cut short, did not parse, or was thrown as the cause of an error.
  */
-export function markAnswerUnsafe(response: Response): void {
+export function markAnswerUnsafe(response: Response): Response {
   markUnsafe(response);
   for (const name of READERS) {
     const read: (() => Promise<unknown>) | undefined = response[name];
     if (!read || Object.hasOwn(response, name)) continue;
     define(response, name, () => read.call(response).catch(rethrowAsUnsafe));
   }
+  const { clone } = response;
+  define(response, 'clone', () => markAnswerUnsafe(clone.call(response)));
+  return response;
 }
 
 function rethrowAsUnsafe(error: unknown): never {

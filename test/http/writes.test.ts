@@ -311,6 +311,13 @@ describe('inside an outer retry', () => {
     }
   });
 
+  test('a POST is sent once if a clone of its answer is cut', async () => {
+    const server = await serve(cutBody, ok);
+    const send = async () => (await createFetch()(server.url, post)).clone().text();
+    expect(retryInfo(await failureOf(retry(send, eagerOuter)))?.reason).toBe('unsafe');
+    expect(server.received).toHaveLength(1);
+  });
+
   test('a POST is sent once if it is redirected to a 404', async () => {
     const server = await serve(answer(303, { location: '/next' }), answer(404));
     await failureOf(retry(() => orThrow(createFetch()(server.url, post)), eagerOuter));
