@@ -3,6 +3,7 @@ import { readHeader } from '../retry/hints.ts';
 import type { HttpPolicy, RetryingRequestInit } from './options.ts';
 
 const IDEMPOTENT_METHOD = /^(GET|HEAD|OPTIONS|PUT|DELETE)$/i;
+const ESSENTIALS = ['method', 'headers', 'body', 'signal'] as const;
 
 /**
  * What the caller asked to send. It is copied at once, as `fetch` copies it, because callers go on
@@ -42,12 +43,15 @@ export class Outgoing {
     for (const name in given) {
       if (name !== 'retry') init[name as 'body'] = given[name as 'body'];
     }
+    // It misses the getters of a class, and without these a write would go out as a bare GET.
+    if (given)
+      for (const name of ESSENTIALS) if (name in given) init[name] ??= given[name] as never;
     init.headers &&=
       Symbol.iterator in init.headers ? new Headers(init.headers) : { ...init.headers };
-    if (request) {
-      // Any `init` at all makes `fetch` forget these two.
-      init.referrer ??= request.referrer;
-      init.referrerPolicy ??= request.referrerPolicy;
+    if (request && Object.values(init).every((value) => value === undefined)) {
+      // Any `init` at all makes `fetch` forget these two, and only the caller's should.
+      init.referrer = request.referrer;
+      init.referrerPolicy = request.referrerPolicy;
     }
 
     try {

@@ -29,12 +29,18 @@ export function nextHop(outgoing: Outgoing, redirect: Response): Hop {
   const { status } = redirect;
   const from = new URL(redirect.url || (outgoing.url as URL));
   const to = target(redirect.headers.get('location') as string, from);
+  const isCrossOrigin = to?.origin !== from.origin;
+  const { mode = outgoing.request?.mode } = outgoing.init;
+  if (!to || (isCrossOrigin && mode === 'same-origin')) {
+    throw new TypeError('fetch failed', {
+      cause: new Error('redirect to a URL that is not allowed'),
+    });
+  }
   const method = outgoing.method.toUpperCase();
   const becomesGet = status === 303 ? method !== 'HEAD' : status < 303 && method === 'POST';
 
   const headers = outgoing.copyHeaders();
   if (becomesGet) for (const name of BODY_HEADERS) headers.delete(`content-${name}`);
-  const isCrossOrigin = to.origin !== from.origin;
   if (isCrossOrigin) for (const name of CREDENTIALS) headers.delete(name);
   const init = {
     ...(outgoing.request && settingsOf(outgoing.request)),
@@ -46,14 +52,11 @@ export function nextHop(outgoing: Outgoing, redirect: Response): Hop {
   return { url: to.href, init, keepsBody: !becomesGet, labels };
 }
 
-function target(location: string, base: URL): URL {
+function target(location: string, base: URL): URL | undefined {
   // Headers arrive as one character for each byte, and the bytes of a raw location are UTF-8.
   const escaped = location.replace(/[\x80-\xff]/g, (byte) => escape(byte));
   const url = URL.canParse(escaped, base) ? new URL(escaped, base) : undefined;
-  if (url && /^https?:$/.test(url.protocol) && !url.username && !url.password) return url;
-  throw new TypeError('fetch failed', {
-    cause: new Error('redirect to a URL that is not allowed'),
-  });
+  return url && /^https?:$/.test(url.protocol) && !url.username && !url.password ? url : undefined;
 }
 
 function settingsOf(request: Request): object {

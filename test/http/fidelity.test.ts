@@ -250,3 +250,39 @@ test('it finds a global fetch that is set later, and can be the global fetch', a
   vi.stubGlobal('fetch', retrying);
   expect(await (await fetch(server.url)).text()).toBe('done');
 });
+
+test('an init whose members are the getters of a class is read', async () => {
+  const server = await serve(ok);
+  class Order {
+    get method() {
+      return 'POST';
+    }
+    get body() {
+      return 'order';
+    }
+  }
+  await createFetch()(server.url, new Order());
+  expect(server.received).toMatchObject([{ method: 'POST', body: Buffer.from('order') }]);
+});
+
+test("a Request's referrer is sent only where fetch would send it", async () => {
+  const server = await serve(ok);
+  const referrer = `${server.url}/from`;
+  for (const send of [fetch, createFetch()]) {
+    for (const init of [undefined, { method: 'PUT' }]) {
+      await send(new Request(server.url, { referrer }), init);
+    }
+  }
+  const sent = server.received.map(({ headers }) => headers.referer);
+  expect(sent).toEqual([referrer, undefined, referrer, undefined]);
+});
+
+test("a POST with mode: 'same-origin' does not follow a redirect to another origin", async () => {
+  const other = await serve(ok);
+  const server = await serve(answer(307, { location: other.url }));
+  for (const send of [fetch, createFetch()]) {
+    const call = send(server.url, { method: 'POST', body: 'order', mode: 'same-origin' });
+    await expect(call).rejects.toThrow('fetch failed');
+  }
+  expect(other.received).toEqual([]);
+});
