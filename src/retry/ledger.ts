@@ -1,4 +1,4 @@
-import { type ForeignError, findInCauses, isObject } from './errors.ts';
+import { type ForeignError, findInCauses, isObject, NotReadyError } from './errors.ts';
 import type { RetryInfo } from './options.ts';
 
 /** What is remembered about an error that a call gave up on. */
@@ -33,9 +33,12 @@ export function innerEntry(error: unknown, moment: number): Entry | undefined {
     const entry = entries.get(key as object);
     return entry && entry.moment > moment ? entry : undefined;
   };
-  const amongMany = ({ errors }: ForeignError): Entry | undefined =>
-    Array.isArray(errors) ? errors.map(since).find((entry) => entry?.final) : undefined;
-  return findInCauses(error, (link) => since(link) ?? since(link.response) ?? amongMany(link));
+  // What an error merely holds, such as a result that `until` turned down, counts only if final.
+  const held = (link: ForeignError): Entry | undefined => {
+    const items = link instanceof NotReadyError ? [link.value] : link.errors;
+    return Array.isArray(items) ? items.map(since).find((entry) => entry?.final) : undefined;
+  };
+  return findInCauses(error, (link) => since(link) ?? since(link.response) ?? held(link));
 }
 
 /** Why and how a call gave up on `error`; `undefined` if none did, or for a thrown primitive. */

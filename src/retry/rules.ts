@@ -32,6 +32,8 @@ const OUR_NAME: Record<string, string> = {
   minTimeout: 'baseDelay',
   maxTimeout: 'maxDelay',
   concurrency: 'createRetrier',
+  pacing: 'createRetrier',
+  breaker: 'createRetrier',
 };
 
 export function refuse(problem: string): never {

@@ -430,3 +430,19 @@ describe('2,000 POSTs through a proxy that cuts at random points', { timeout: 24
     expect(arrivals).toBeGreaterThan(ORDERS + 200);
   });
 });
+
+describe("an outer retry's until", () => {
+  const polling = { baseDelay: 1, until: (response) => response.ok };
+
+  test('does not resend a POST that may have been applied', async () => {
+    const server = await serve(answer(500), ok);
+    const error = await failureOf(retry(() => createFetch(quick)(server.url, post), polling));
+    expect([retryInfo(error)?.reason, error.value.status]).toEqual(['unsafe', 500]);
+    expect(server.received).toHaveLength(1);
+  });
+
+  test('resends one that was refused', async () => {
+    const server = await serve(answer(423), ok);
+    expect((await retry(() => createFetch(quick)(server.url, post), polling)).status).toBe(200);
+  });
+});
