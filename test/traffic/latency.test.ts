@@ -56,6 +56,25 @@ test('with no reply to compare them with, failures are no timeouts', () => {
   for (let count = 0; count < 5; count++) expect(watch.failed(0, 900, true)).toBe(false);
 });
 
+test.each([
+  [{ name: 'TimeoutError' }, true],
+  [{ cause: { code: 'ETIMEDOUT' } }, true],
+  [{ code: 'ECONNRESET' }, false],
+])('with no reply yet, failures with %j are timeouts: %s', (error, overloaded) => {
+  const watch = new LatencyWatch();
+  for (let count = 0; count < 3; count++) watch.failed(0, 900, true, error);
+  expect([watch.overloaded, watch.succeeded(900, 1700)]).toEqual([overloaded, overloaded]);
+});
+
+test('a best reply of just under half the timeout is assumed only where there is none', () => {
+  const [unknown, known] = [new LatencyWatch(), watching().watch];
+  const slow = [unknown, known].map((watch) => {
+    for (let count = 0; count < 3; count++) watch.failed(0, 900, true, { name: 'TimeoutError' });
+    return watch.succeeded(900, 1400);
+  });
+  expect(slow).toEqual([false, true]);
+});
+
 test('without timeouts no reply is slow', () => {
   expect(watching().reply(100_000)).toBe(false);
 });

@@ -20,6 +20,15 @@ async function afterOutage(options = {}) {
   return retrier;
 }
 
+/** An operation that fails once, and then notes when it is retried and does `next`. */
+const retriedAt =
+  (times, next = never) =>
+  ({ attempt }) => {
+    if (attempt === 1) return Promise.reject('down');
+    times.push(clock.now());
+    return next();
+  };
+
 test('a lone call keeps to its own schedule', async () => {
   const error = await rejection(clock.run(retrierWith().run(failing())));
   expect(retryInfo(error)).toMatchObject({ reason: 'exhausted', attempts: 8, waited: 22_600 });
@@ -136,6 +145,23 @@ test.each([
   expect(clock.now() - start).toBe(200);
 });
 
+test.each([
+  [500, false],
+  [700, true],
+])('after timeouts of 900 ms and a reply of %d, held calls give up: %s', async (reply, giveUp) => {
+  const retrier = retrierWith({ pacing: { maxWait: 1000 } });
+  await clock.run(retrier.run(() => clock.sleep(100)));
+  const operation = ({ attempt }) => (attempt === 1 ? clock.sleep(900).then(failing()) : never());
+  many(30, () => track(retrier.run(operation)));
+  await clock.advance(900);
+  retrier.run(() => clock.sleep(reply));
+  await clock.advance(1199);
+  const { queued } = retrier.stats();
+  await clock.advance(1);
+  expect(queued).toBeGreaterThan(25);
+  expect(retrier.stats()).toMatchObject({ queued: 0, gaveUp: giveUp ? queued : 0 });
+});
+
 test('polling is not held even while the dependency is down', async () => {
   const retrier = await afterOutage();
   await clock.run(
@@ -220,15 +246,6 @@ test('holding a call does not ask an endless backoff about retries that never co
   await clock.run(Promise.all(many(30, () => retrier.run(failing(1)))));
   expect(backoff).toHaveBeenCalledTimes(30);
 });
-
-/** An operation that fails once, and then notes when it is retried and does `next`. */
-const retriedAt =
-  (times, next = never) =>
-  ({ attempt }) => {
-    if (attempt === 1) return Promise.reject('down');
-    times.push(clock.now());
-    return next();
-  };
 
 describe('the window', () => {
   test('bounds the retries in flight, and the rest go as probes, five a second', async () => {

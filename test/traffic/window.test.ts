@@ -217,6 +217,20 @@ describe('after timeouts', () => {
     expect(dependency.succeed(4, RETRY, 900).room).toBe(3);
   });
 
+  test('with no first attempts, each quick probe doubles the rate of probes', () => {
+    const dependency = timedOut().fail(9, RETRY, 1000).succeed(1, RETRY, 200);
+    const { gap } = dependency.window;
+    expect(dependency.succeed(1, RETRY, 200).window.gap).toBeCloseTo(gap / 2);
+  });
+
+  test('with no first attempts, slow probes are soon the norm', () => {
+    const amidFirstAttempts = timedOut();
+    for (let count = 0; count < 10; count++)
+      amidFirstAttempts.succeed(1, RETRY, 500).succeed(1, FIRST, 500);
+    expect(amidFirstAttempts.room).toBe(0);
+    expect(timedOut().succeed(20, RETRY, 500).room).toBeGreaterThan(0);
+  });
+
   test('slow retries slow the probes too', () => {
     expect(timedOut().succeed(4, RETRY, 900).window.gap).toBeCloseTo(5000);
   });
