@@ -66,6 +66,19 @@ export default {
       },
     },
     {
+      title: 'Success with no timeout, signal read',
+      contenders: {
+        dasi() {
+          const retrier = createRetrier({ maxAttempts: 5 });
+          return cpuPerCall(SLOW_CALLS, () => retrier.run(readSignal));
+        },
+        cockatiel() {
+          const policy = cockatielRetry();
+          return cpuPerCall(CALLS, () => policy.execute(readSignal));
+        },
+      },
+    },
+    {
       title: 'Success with attemptTimeout, signal read',
       contenders: {
         dasi() {

@@ -46,43 +46,46 @@ const JITTER: Rule = [
 const SIGNAL: Rule = [(value) => !!(value as AbortSignal)?.addEventListener, 'an AbortSignal'];
 const CLOCK: Rule = [(value) => !!(value as Clock)?.now && !!(value as Clock).schedule, 'a Clock'];
 
-/** A switch and not a table, since `retry` asks on every call and this is three times as fast. */
-function ruleFor(name: string): Rule | undefined {
+/**
+ * `true` if `value` will do for an option, or else that option's rule. `retry` asks on every call,
+ * and a switch whose cases make their own calls is several times as fast as a table.
+ */
+function tryRule(name: string, value?: unknown): Rule | true | undefined {
   switch (name) {
     case 'maxAttempts':
-      return COUNT;
+      return COUNT[0](value) || COUNT;
     case 'signal':
-      return SIGNAL;
+      return SIGNAL[0](value) || SIGNAL;
     case 'baseDelay':
     case 'minDelay':
-      return DURATION;
+      return DURATION[0](value) || DURATION;
     case 'maxDelay':
     case 'maxRetryAfter':
-      return LIMIT;
+      return LIMIT[0](value) || LIMIT;
     case 'attemptTimeout':
     case 'totalTimeout':
-      return TIMEOUT;
+      return TIMEOUT[0](value) || TIMEOUT;
     case 'factor':
-      return FACTOR;
+      return FACTOR[0](value) || FACTOR;
     case 'backoff':
-      return BACKOFF;
+      return BACKOFF[0](value) || BACKOFF;
     case 'jitter':
-      return JITTER;
+      return JITTER[0](value) || JITTER;
     case 'shouldRetry':
     case 'until':
     case 'fallback':
     case 'onRetry':
     case 'onGiveUp':
     case 'random':
-      return FUNCTION;
+      return FUNCTION[0](value) || FUNCTION;
     case 'retryNested':
-      return BOOLEAN;
+      return BOOLEAN[0](value) || BOOLEAN;
     case 'observer':
-      return OBJECT;
+      return OBJECT[0](value) || OBJECT;
     case 'name':
-      return STRING;
+      return STRING[0](value) || STRING;
     case 'clock':
-      return CLOCK;
+      return CLOCK[0](value) || CLOCK;
     default:
       return undefined;
   }
@@ -114,7 +117,7 @@ export const DEFAULT_POLICY: Policy = {
 };
 
 export const RETRY_RULES: Rules = /* @__PURE__ */ (() =>
-  Object.fromEntries(Object.keys(DEFAULT_POLICY).map((name) => [name, ruleFor(name) as Rule])))();
+  Object.fromEntries(Object.keys(DEFAULT_POLICY).map((name) => [name, tryRule(name) as Rule])))();
 
 /**
  * `base` overridden by `options`, which are checked against `rules`. An adapter passes rules for
@@ -133,7 +136,7 @@ export function resolvePolicy<P extends Policy>(
 /** `resolvePolicy` for the hot path: only the core's options, and a base only if there is one. */
 export function policyForCall(base: Policy | undefined, options: Schedule = {}): Partial<Policy> {
   const overridden = base && { ...base };
-  checkOptions(options, ruleFor, overridden);
+  checkOptions(options, tryRule, overridden);
   return reconcile(overridden ?? { ...options }, options);
 }
 

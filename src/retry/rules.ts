@@ -49,17 +49,21 @@ export function check(name: string, value: unknown, rule: Rule): void {
   }
 }
 
-/** Checks each option that is not `undefined` against its rule, and copies it to any `target`. */
+/**
+ * Checks each option that is not `undefined` against its rule, and copies it to any `target`.
+ * `ruleFor` may give `true` for a value that it knows to be good.
+ */
 export function checkOptions(
   options: object,
-  ruleFor: (name: string) => Rule | undefined,
+  ruleFor: (name: string, value: unknown) => Rule | true | undefined,
   target?: object,
 ): void {
   if (typeof options !== 'object' || !options) check('options', options, OBJECT);
   for (const name in options) {
     const value = (options as Record<string, unknown>)[name];
     if (value === undefined) continue;
-    check(name, value, ruleFor(name) ?? refuseUnknown(name));
+    const rule = ruleFor(name, value) ?? refuseUnknown(name);
+    if (rule !== true) check(name, value, rule);
     if (target) (target as Record<string, unknown>)[name] = value;
   }
 }
