@@ -33,7 +33,18 @@ const libraries = {
   'es-toolkit': (delay, signal) => (operation) => esRetry(operation, { retries: 4, delay, signal }),
   'p-retry': (minTimeout, signal) => (operation) =>
     pRetry(operation, { retries: 4, minTimeout, factor: 1, signal }),
+  // The least that any retry costs: it keeps no error, and has no limits.
+  'a bare loop': (delay) => async (operation) => {
+    for (;;) {
+      try {
+        return await operation();
+      } catch {}
+      await new Promise((resolve) => setTimeout(resolve, delay));
+    }
+  },
 } satisfies Record<string, Library>;
+
+const SHARED_ERROR = new Error('down');
 
 function failing(times: number): () => Promise<number> {
   let failures = 0;
@@ -66,6 +77,20 @@ function failTwice(count: number, rounds: number): Comparison {
   };
 }
 
+function heapAsleep(kind: string, makeOperation: () => () => Promise<number>): Comparison {
+  return {
+    title: `Heap of a sleeping call, ${kind}`,
+    rounds: 1,
+    contenders: among(EVERY, async (library) => {
+      const run = library(3_600_000);
+      const before = liveHeap();
+      const calls = Array.from({ length: 100_000 }, () => run(makeOperation()));
+      await sleep(100);
+      return { bytes: (liveHeap() - before) / calls.length };
+    }),
+  };
+}
+
 function sleepOnOneSignal(count: number, names: (keyof typeof libraries)[]): Comparison {
   return {
     title: `${count.toLocaleString('en-US')} calls asleep on one signal, then aborted`,
@@ -88,17 +113,8 @@ export default {
   comparisons: [
     failTwice(10_000, 5),
     failTwice(100_000, 5),
-    {
-      title: 'Heap of a sleeping call, its error included',
-      rounds: 1,
-      contenders: among(EVERY, async (library) => {
-        const run = library(3_600_000);
-        const before = liveHeap();
-        const calls = launch(100_000, run, 1);
-        await sleep(100);
-        return { bytes: (liveHeap() - before) / calls.length };
-      }),
-    },
+    heapAsleep('its error included', () => failing(1)),
+    heapAsleep('all with one error', () => () => Promise.reject(SHARED_ERROR)),
     // cockatiel is absent because an abort does not end its waits.
     sleepOnOneSignal(10_000, ['dasi', 'es-toolkit', 'p-retry']),
     sleepOnOneSignal(100_000, ['dasi', 'es-toolkit', 'p-retry']),

@@ -49,8 +49,8 @@ export class LatencyWatch {
     this.note(start, end);
     this.alikeFailures = 0;
     this.best = Math.min(this.best, this.latest);
-    // A success that outlasts the supposed timeouts shows that they were none.
-    if (duration > this.timeout) this.timeout = 0;
+    // A success that outlasts the supposed timeouts, by more than timers vary, shows they were none.
+    if (duration > (1 + ALIKE) * this.timeout) this.timeout = 0;
     const late = this.exceeds(duration, SLOW_SHARE);
     // A queue delays every reply. A late one after a prompt one is only a long tail.
     const slow = late && this.lastWasLate;

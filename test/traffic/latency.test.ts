@@ -96,7 +96,12 @@ test('a late reply after a prompt one is a long tail, and only a second in a row
 
 test('a success that outlasts the timeouts shows that they were none', () => {
   const { watch, reply } = afterTimeouts();
-  expect([reply(901), watch.overloaded, reply(800)]).toEqual([false, false, false]);
+  expect([reply(1000), watch.overloaded, reply(800)]).toEqual([false, false, false]);
+});
+
+test('one that only just does is a reply that beat a late timer', () => {
+  const { watch, reply } = afterTimeouts();
+  expect([reply(905), watch.overloaded]).toEqual([true, true]);
 });
 
 test('recovery forgets the timeouts', () => {
