@@ -4,6 +4,8 @@ import { matches } from '../retry/network.ts';
 /** This many failures in a row, each about as slow as the last, are taken for timeouts. */
 const TIMEOUTS_IN_A_ROW = 3;
 const ALIKE = 0.1;
+/** Failures quicker than this many milliseconds are timeouts only if their error says so. */
+const SHORTEST_UNNAMED_TIMEOUT = 500;
 
 /** A reply is late once it has used this share of the room between the best reply and a timeout. */
 const SLOW_SHARE = 0.25;
@@ -25,6 +27,8 @@ const QUIET_DRIFT_TIME = 5000;
 export class LatencyWatch {
   /** The latest attempt's duration. Never 0, so that it can be scaled. */
   latest = 1;
+  /** The same for the latest success, since failures can be far quicker. */
+  latestReply = 1;
   private best = Infinity;
   /** How long the timeouts took; 0 if there were none. */
   private timeout = 0;
@@ -47,6 +51,7 @@ export class LatencyWatch {
     const duration = end - start;
     const elapsed = Math.min(end - this.lastEnd, 2 * this.timeout);
     this.note(start, end);
+    this.latestReply = this.latest;
     this.alikeFailures = 0;
     this.best = Math.min(this.best, this.latest);
     // A success that outlasts the supposed timeouts, by more than timers vary, shows they were none.
@@ -68,6 +73,7 @@ export class LatencyWatch {
     const alike = Math.abs(this.latest - before) <= ALIKE * this.latest;
     this.alikeFailures = alike ? this.alikeFailures + 1 : 1;
     if (this.alikeFailures < TIMEOUTS_IN_A_ROW) return false;
+    if (this.latest < SHORTEST_UNNAMED_TIMEOUT && !saysTimeout(error)) return false;
     this.timeout = this.latest;
     this.lastWasLate = true;
     // A process that starts during an overload would take its first, slow, reply for the norm.
@@ -91,7 +97,7 @@ export class LatencyWatch {
 }
 
 function saysTimeout(error: unknown): boolean {
-  return !!findInCauses(error, ({ name, code }) =>
-    [name, code].some((word) => matches(/timed?out/i, word)),
+  return !!findInCauses(error, ({ name, code, message }) =>
+    [name, code, message].some((text) => matches(/timed? ?out|deadline|\b504\b/i, text)),
   );
 }

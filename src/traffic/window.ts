@@ -65,7 +65,8 @@ export class RetryWindow {
   }
 
   start(time: number): Start {
-    const heldBack = this.size <= (NEAR * this.latency.latest) / TRICKLE_GAP;
+    const { latest, latestReply } = this.latency;
+    const heldBack = this.size <= (NEAR * Math.max(latest, latestReply)) / TRICKLE_GAP;
     return { time, successes: this.successes, heldBack };
   }
 

@@ -1,6 +1,5 @@
 import { AsyncLocalStorage } from 'node:async_hooks';
 import { createRetrier, NotReadyError, permanent, retry, retryInfo } from 'dasi';
-import { simulate } from 'dasi/simulate';
 import { createVirtualClock, seededRandom, type VirtualClock } from 'dasi/testing';
 import { beforeEach, describe, expect, test, vi } from 'vitest';
 import { shareEntry } from '../../src/retry/ledger.ts';
@@ -286,11 +285,6 @@ describe('fallback', () => {
   test('may throw an error of its own', async () => {
     const mapped = new Error('mapped');
     expect(await rejection(run(failing(), { fallback: throwing(mapped) }))).toBe(mapped);
-  });
-
-  test('is no success to the simulator', async () => {
-    const dead = { arrivals: { count: 5 }, dependency: { failureShare: 1 } };
-    expect((await simulate(dead, { strategy: { fallback: () => [] } })).lost).toBe(1);
   });
 });
 

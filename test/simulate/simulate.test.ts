@@ -205,3 +205,8 @@ describe('mistakes', () => {
     await fc.assert(property, { seed: 4, numRuns: 600 });
   });
 });
+
+test('a fallback is no success', async () => {
+  const dead = { arrivals: { count: 5 }, dependency: { failureShare: 1 } };
+  expect((await simulate(dead, { strategy: { fallback: () => [] } })).lost).toBe(1);
+});

@@ -2,7 +2,7 @@ import { expect, test } from 'vitest';
 import { LatencyWatch } from '../../src/traffic/latency.ts';
 
 /** A watch that has seen one reply of 100 ms, and a way to show it attempts one after another. */
-function watching() {
+function watching(error: unknown = { code: 'ETIMEDOUT' }) {
   const watch = new LatencyWatch();
   let now = 50_000;
   const span = (duration) => {
@@ -10,7 +10,8 @@ function watching() {
     return [now - duration, now] as const;
   };
   const reply = (duration) => watch.succeeded(...span(duration));
-  const fail = (...durations) => durations.map((duration) => watch.failed(...span(duration), true));
+  const fail = (...durations) =>
+    durations.map((duration) => watch.failed(...span(duration), true, error));
   reply(100);
   return { watch, span, reply, fail };
 }
@@ -139,4 +140,14 @@ test('an attempt that takes no time counts as 1 ms', () => {
   const { watch, reply } = watching();
   reply(0);
   expect(watch.latest).toBe(1);
+});
+
+test.each([
+  [{ status: 503 }, 499, false],
+  [{ status: 503 }, 500, true],
+  [new Error('timeout of 300ms exceeded'), 300, true],
+  [new Error('4 DEADLINE_EXCEEDED'), 300, true],
+  [new Error('The server answered 504'), 300, true],
+])('like failures with %o after %d ms are timeouts: %s', (error, duration, overloaded) => {
+  expect(watching(error).fail(duration, duration, duration).at(-1)).toBe(overloaded);
 });

@@ -414,3 +414,26 @@ describe('while calls wait for a place', () => {
     expect(times).toEqual([260, 520, 780]);
   });
 });
+
+test.each([
+  [100, 100, 2],
+  [10, 20, 50],
+])(
+  'at %d calls a second, with replies of %d ms and half failing in %d ms, retries flow',
+  async (rate, replyTime, failureTime) => {
+    const retrier = retrierWith({ jitter: 'full' });
+    const random = seededRandom(4);
+    const operation = () =>
+      random() < 0.5
+        ? clock.sleep(failureTime).then(() => Promise.reject({ status: 503 }))
+        : clock.sleep(replyTime);
+    const durations = many(3000, async (index) => {
+      await clock.sleep((index * 1000) / rate);
+      const start = clock.now();
+      await retrier.run(operation).catch(() => {});
+      return clock.now() - start;
+    });
+    const sorted = (await clock.run(Promise.all(durations))).sort((a, b) => a - b);
+    expect(sorted[2940]).toBeLessThan(8000);
+  },
+);
