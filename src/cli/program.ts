@@ -1,10 +1,8 @@
 import { Command, Option } from 'commander';
 import manifest from '../../package.json' with { type: 'json' };
-import { COUNT, type Rule } from '../retry/rules.ts';
+import { COUNT, SEED } from '../retry/rules.ts';
 import { checked, duration, exitCodes, withScheduleFlags } from './flags.ts';
 import { runCommand } from './run/command.ts';
-
-const SEED: Rule = [Number.isSafeInteger, 'a whole number'];
 
 function examples(...lines: string[]): string {
   return `\nA duration needs its unit: ms, s, m, h or d.\n\nExamples:\n  ${lines.join('\n  ')}`;

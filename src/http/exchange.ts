@@ -71,8 +71,8 @@ export class Exchange {
     this.#discard();
     const outgoing = this.#outgoing;
     const cancellation = this.#cancellation;
-    const { attemptTimeout, totalTimeout, buffer, shouldRetry, until } = this.#policy;
-    const signal = cancellation.signal || attemptTimeout || totalTimeout ? attempt.signal : null;
+    const { buffer, shouldRetry, until } = this.#policy;
+    const signal = attempt.signalIfAbortable ?? null;
     if (attempt.controller) cancellation.attach(attempt.controller, outgoing.isRepeatable);
     const body = await this.#upload.next();
     signal?.throwIfAborted();

@@ -1,4 +1,4 @@
-import type { Clock } from '../retry/clock.ts';
+import { succeedsWithin } from '../retry/clock.ts';
 import { isObject } from '../retry/errors.ts';
 import { refuse } from '../retry/rules.ts';
 import type { FreshBody, HttpPolicy } from './options.ts';
@@ -51,7 +51,7 @@ export class Upload {
         onReplayable();
       });
       this.#make = async () => {
-        if (!body) await within(RECORDING_HEAD_START, recorded, policy.clock);
+        if (!body) await succeedsWithin(recorded, RECORDING_HEAD_START, policy.clock);
         // The request counts as used either way, as it does after `fetch`.
         if (body && !request.bodyUsed) cancel(request.body);
         return body;
@@ -118,13 +118,6 @@ function needsBlob(body: Body, outgoing: Outgoing): boolean {
   if (outgoing.isRepeatable) return outgoing.hasKey && body instanceof FormData;
   // When a reused connection drops, Deno resends any other body by itself, whatever the method.
   return 'Deno' in globalThis && takesBody(outgoing) && !isStream(body);
-}
-
-/** Waits for `promise`, but no longer than `limit` milliseconds. */
-function within(limit: number, promise: Promise<void>, clock: Clock): Promise<void> {
-  return new Promise((resolve) => {
-    promise.then(clock.schedule(resolve, limit)).then(resolve);
-  });
 }
 
 /** `body`, to be closed when `signal` aborts. */

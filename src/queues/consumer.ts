@@ -1,4 +1,5 @@
 import { onAbort } from '../retry/abort.ts';
+import { succeedsWithin } from '../retry/clock.ts';
 import { follow } from './background.ts';
 import type { Worker } from './worker.ts';
 
@@ -51,11 +52,8 @@ export async function startConsumer<M>(worker: Worker<M>, subscribe: Subscribe):
 
   async function reopen(): Promise<Subscription> {
     const next = await open();
-    const isSteady = await new Promise<boolean>((resolve) => {
-      const cancel = background.clock.schedule(() => resolve(true), STEADY);
-      next.ended.then(cancel).then(() => resolve(false));
-    });
-    if (isSteady) return next;
+    const endedEarly = await succeedsWithin(next.ended, STEADY, background.clock);
+    if (!endedEarly) return next;
     await next.closed;
     throw await next.ended;
   }

@@ -20,6 +20,11 @@ export class Attempt implements AttemptContext {
     return this.controller.signal;
   }
 
+  /** `signal`, unless the call has no signal or timeout that could abort it. */
+  get signalIfAbortable(): AbortSignal | undefined {
+    return this.#cutoff && this.signal;
+  }
+
   abort(reason: unknown): void {
     this.controller ??= new AbortController();
     this.controller.abort(reason);

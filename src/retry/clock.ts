@@ -23,3 +23,19 @@ export const systemClock: Clock = {
     return () => clearTimeout(timer);
   },
 };
+
+/** Whether `promise` is fulfilled within `limit` milliseconds. Never rejects. */
+export function succeedsWithin(
+  promise: PromiseLike<unknown>,
+  limit: number,
+  clock: Clock,
+): Promise<boolean> {
+  return new Promise((resolve) => {
+    const cancel = clock.schedule(() => resolve(false), limit);
+    const finish = (succeeded: boolean) => (): void => {
+      cancel();
+      resolve(succeeded);
+    };
+    promise.then(finish(true), finish(false));
+  });
+}

@@ -1,6 +1,14 @@
 import type { Clock } from '../retry/clock.ts';
 import { DEFAULT_POLICY, resolvePolicy } from '../retry/policy.ts';
-import { assignOptions, FUNCTION, OBJECT, type Rules, refuse, without } from '../retry/rules.ts';
+import {
+  assignOptions,
+  FUNCTION,
+  OBJECT,
+  type Rules,
+  refuse,
+  SEED,
+  without,
+} from '../retry/rules.ts';
 import { seededRandom } from '../testing/random.ts';
 import { createVirtualClock, type VirtualClock } from '../testing/virtual-clock.ts';
 import { TRAFFIC_RULES } from '../traffic/options.ts';
@@ -48,7 +56,7 @@ const REQUESTS_PER_REPORT = 10_000;
 const RULES: Rules = {
   strategy: [(value) => FUNCTION[0](value) || OBJECT[0](value), 'options or a function'],
   createStrategy: FUNCTION,
-  seed: [Number.isSafeInteger, 'a whole number'],
+  seed: SEED,
   onProgress: FUNCTION,
 };
 

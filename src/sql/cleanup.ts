@@ -1,16 +1,9 @@
-import type { Clock } from '../retry/clock.ts';
+import { type Clock, succeedsWithin } from '../retry/clock.ts';
 
 /** The longest that tidying up, such as a ROLLBACK or a release, may hold up a call. */
 export const CLEANUP_LIMIT = 5000;
 
 /** Whether `cleanup` succeeds in time. Never rejects: the caller has a result of its own to give. */
 export function cleansUp(cleanup: PromiseLike<unknown>, clock: Clock): Promise<boolean> {
-  return new Promise((resolve) => {
-    const cancel = clock.schedule(() => resolve(false), CLEANUP_LIMIT);
-    const finish = (succeeded: boolean) => (): void => {
-      cancel();
-      resolve(succeeded);
-    };
-    cleanup.then(finish(true), finish(false));
-  });
+  return succeedsWithin(cleanup, CLEANUP_LIMIT, clock);
 }

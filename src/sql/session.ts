@@ -31,10 +31,9 @@ export class Session<Client> {
   private stopWatching: (() => void) | undefined;
 
   constructor(call: SqlCall<Client>, attempt: Attempt) {
-    const { signal, attemptTimeout, totalTimeout } = call.policy;
     this.call = call;
     this.attempt = attempt;
-    this.signal = signal || attemptTimeout || totalTimeout ? attempt.signal : undefined;
+    this.signal = attempt.signalIfAbortable;
     // Only the attempt can tell whether a timeout left its work applied.
     attempt.mustSettle = true;
   }

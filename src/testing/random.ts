@@ -1,4 +1,4 @@
-import { check } from '../retry/rules.ts';
+import { check, SEED } from '../retry/rules.ts';
 
 /**
  * A repeatable stand-in for `Math.random`, to pass as the `random` option. Not for secrets.
@@ -6,7 +6,7 @@ import { check } from '../retry/rules.ts';
  * @param seed Any whole number. The same seed gives the same sequence everywhere.
  */
 export function seededRandom(seed: number): () => number {
-  check('seed', seed, [Number.isSafeInteger, 'a whole number']);
+  check('seed', seed, SEED);
   // Scrambling the seed keeps the sequences of neighbouring seeds far apart.
   let state = scramble(scramble(seed / 2 ** 32) ^ seed);
   return () => {
