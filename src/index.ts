@@ -1,10 +1,13 @@
 export type { Jitter } from './backoff/schedule.ts';
+export type { Verdict } from './classify/classify.ts';
 export type { Clock } from './retry/clock.ts';
+export { type DecideOptions, decide } from './retry/decide.ts';
+export type { Decision } from './retry/decision.ts';
 export { delays } from './retry/delays.ts';
 export { NotReadyError, permanent, TimeoutError } from './retry/errors.ts';
-export { retryInfo } from './retry/ledger.ts';
 export type {
   AttemptContext,
+  ErrorSummary,
   GiveUpEvent,
   GiveUpReason,
   Observer,
@@ -14,12 +17,13 @@ export type {
   RetryOptions,
   ShouldRetry,
   TrafficGauge,
-  Verdict,
 } from './retry/options.ts';
+export { retryInfo } from './retry/outcome.ts';
 export { retry } from './retry/retry.ts';
+export { withoutScope } from './retry/scope.ts';
 export { retryStream, type StreamContext, type StreamOptions } from './retry/stream.ts';
-export { CircuitOpenError } from './traffic/breaker.ts';
-export { QueueFullError } from './traffic/concurrency.ts';
+export { type ScopeOptions, withScope } from './retry/with-scope.ts';
+export { CircuitOpenError, NotSentError, QueueFullError } from './traffic/errors.ts';
 export type { BreakerOptions, PacingOptions, TrafficOptions } from './traffic/options.ts';
 export { createRetrier, type Retrier, type RetrierOptions } from './traffic/retrier.ts';
 export type { Stats } from './traffic/traffic.ts';

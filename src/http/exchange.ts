@@ -1,96 +1,101 @@
-import type { Attempt } from '../retry/attempt.ts';
-import { isRetryable } from '../retry/classify.ts';
-import { isObject, NotReadyError, permanent } from '../retry/errors.ts';
-import type { Gate } from '../retry/gate.ts';
-import { shareEntry } from '../retry/ledger.ts';
+import { diagnose, withVerdict } from '../classify/classify.ts';
+import type { Diagnosis } from '../classify/diagnosis.ts';
+import { isObject } from '../classify/foreign.ts';
+import { isFetchFailure } from '../classify/network.ts';
+import type { Adapter } from '../retry/adapter.ts';
+import { type Attempt, signalsAround } from '../retry/attempt.ts';
+import { NotReadyError, permanent } from '../retry/errors.ts';
+import { checkVerdict } from '../retry/failure.ts';
+import type { Dependency } from '../retry/limiter.ts';
 import { execute } from '../retry/loop.ts';
-import { isFetchFailure } from '../retry/network.ts';
+import type { CallDetails } from '../retry/options.ts';
+import { shareOutcome } from '../retry/outcome.ts';
 import { refuse } from '../retry/rules.ts';
-import { Cancellation } from './cancellation.ts';
-import { asUnsafe, cannotBeSent, neverConnected } from './doubt.ts';
+import { owners } from '../retry/scope.ts';
+import { Write } from '../retry/write.ts';
+import { relayAborts } from './download-abort.ts';
 import type { HttpPolicy, ResponseVerdict } from './options.ts';
 import type { Outgoing } from './outgoing.ts';
 import { canFollowByHand, isRedirect, nextHop } from './redirect.ts';
-import { buffered, cancel, markAnswerUnsafe, relabel, shortened } from './response.ts';
-import { isFailure, isTransient, ResponseError, showsNotApplied } from './status.ts';
+import { buffered, cancel, relabel, shortened } from './response.ts';
+import {
+  diagnoseResponse,
+  isFailure,
+  isTransient,
+  ResponseError,
+  showsNotApplied,
+} from './status.ts';
+import { cannotBeSent, neverConnected } from './unsent.ts';
 import { Upload } from './upload.ts';
+import { markCauseUnsafe, watchAnswer } from './write-answer.ts';
 
 /** One call of the retrying `fetch`: what an attempt is, what it proves, and what it leaves open. */
-export class Exchange {
+export class Exchange implements Adapter<Response> {
+  readonly isWrite: boolean;
   readonly #outgoing: Outgoing;
   readonly #policy: HttpPolicy;
   readonly #fetch: typeof fetch;
   readonly #upload: Upload;
-  readonly #cancellation: Cancellation;
-  /** The latest attempt's response, and if it is a failure, its error and whether to retry it. */
+  /** Kept for a write, and for a request with the caller's own key, which is none but takes effect. */
+  #write: Write | undefined;
+  /** The latest attempt's controller and response, and the diagnosis of a response that failed it. */
+  #controller: AbortController | undefined;
   #response: Response | undefined;
-  #failure: ResponseError | undefined;
-  #verdict: ResponseVerdict;
+  #diagnosis: Diagnosis | undefined;
   /** Stops the reading of a shortened response. */
   #reading: AbortController | undefined;
 
-  /** `policy` is this request's own copy, and is changed here. */
   constructor(outgoing: Outgoing, policy: HttpPolicy, send: typeof fetch) {
-    const { maxAttempts, onRetry, until } = policy;
-    if (until && !outgoing.isRepeatable) refuse('until needs a request that is safe to repeat');
+    if (policy.until && !outgoing.isRepeatable)
+      refuse('until needs a request that is safe to repeat');
+    this.isWrite = !outgoing.isIdempotent;
     this.#outgoing = outgoing;
     this.#policy = policy;
     this.#fetch = send;
-    this.#upload = new Upload(outgoing, policy, () => {
-      policy.maxAttempts = maxAttempts;
-    });
-    if (!this.#upload.isReplayable) policy.maxAttempts = 1;
-
-    const signals = [outgoing.signal, policy.signal].filter((signal) => !!signal);
-    this.#cancellation = new Cancellation(signals, outgoing.request);
-    policy.signal = this.#cancellation.signal;
-    policy.classify = (error) => (this.#isOwn(error) ? this.#verdict : isRetryable(error));
-    policy.onRetry = (event) => {
-      this.#freeSocket(event.error);
-      return onRetry?.(event);
-    };
+    this.#upload = new Upload(outgoing, policy);
   }
 
-  async run(gate: Gate): Promise<Response> {
+  async run(dependency: Dependency): Promise<Response> {
     let result: unknown;
     try {
-      result = await execute((attempt) => this.#attempt(attempt), this.#policy, gate);
-    } catch (thrown) {
-      const error = this.#cancellation.inDoubt ? asUnsafe(thrown) : thrown;
+      result = await execute(this, this.#policy, dependency);
+    } catch (error) {
       if (error instanceof NotReadyError) result = error.value;
+      if (this.isWrite && this.#mayHaveApplied) markCauseUnsafe(error);
       if (!this.#isOwn(error)) throw error;
       result = error.response;
-      shareEntry(error, error.response);
+      shareOutcome(error, error.response);
     } finally {
       this.#finish(result as Response | undefined);
     }
     return result as Response;
   }
 
-  async #attempt(attempt: Attempt): Promise<Response> {
+  async attempt(attempt: Attempt): Promise<Response> {
     this.#discard();
     const outgoing = this.#outgoing;
-    const cancellation = this.#cancellation;
     const { buffer, shouldRetry, until } = this.#policy;
     const signal = attempt.signalIfAbortable ?? null;
-    if (attempt.controller) cancellation.attach(attempt.controller, outgoing.isRepeatable);
+    this.#controller = attempt.controller;
+    this.#write ??= attempt.write ?? (outgoing.key ? new Write('pending', undefined) : undefined);
+    const write = this.#write;
     const body = await this.#upload.next();
     signal?.throwIfAborted();
 
     // From here a write is in doubt, until something shows that it was not applied.
-    const wasInDoubt = cancellation.inDoubt;
-    cancellation.inDoubt = !outgoing.isIdempotent;
+    const before = write?.state ?? 'pending';
+    write?.set('unknown');
 
     // A refused connection says nothing about a hop before it, so a write's first hop goes alone.
     const { redirect = outgoing.request?.redirect ?? 'follow' } = outgoing.init;
     const byHand =
-      cancellation.inDoubt &&
+      this.isWrite &&
       redirect === 'follow' &&
       this.#upload.isReplayable &&
       canFollowByHand(outgoing);
     let response: Response | undefined;
     let answer: ResponseVerdict;
-    let verdict: ResponseVerdict;
+    let isRetried: boolean;
     try {
       const init = Object.assign({}, outgoing.init);
       if (body != null) init.body = body;
@@ -100,28 +105,58 @@ export class Exchange {
       response = await send(outgoing.input, init);
       if (byHand && isRedirect(response)) response = await this.#follow(response, signal);
       if (this.#policy.shouldRetryResponse) answer = await this.#ask(response);
-      verdict = answer ?? isTransient(response, outgoing, attempt.attempt);
-      if (buffer && !verdict && !isFailure(response)) response = await buffered(response);
+      isRetried = !!(answer ?? isTransient(response, outgoing, attempt.number));
+      if (buffer && !isRetried && !isFailure(response)) response = await buffered(response);
       signal?.throwIfAborted();
     } catch (error) {
       cancel(response?.body);
-      if (outgoing.isIdempotent) throw error;
       const atFirstHop = !response && !signal?.aborted && (byHand || redirect !== 'follow');
-      const isHopeless = atFirstHop && cannotBeSent(error);
-      if (isHopeless || (atFirstHop && neverConnected(error, body)))
-        cancellation.inDoubt = wasInDoubt;
-      throw isHopeless ? permanent(error) : this.#guard(error);
+      const isHopeless = this.isWrite && atFirstHop && cannotBeSent(error);
+      if (isHopeless || (atFirstHop && neverConnected(error, body))) write?.set(before);
+      throw isHopeless ? permanent(error) : error;
     }
 
     this.#response = response;
-    if (cancellation.inDoubt && showsNotApplied(response, !!answer && outgoing.trustsCallback))
-      cancellation.inDoubt = wasInDoubt;
+    if (write && showsNotApplied(response, !!answer && outgoing.trustsCallback)) write.set(before);
+    else if (response.status < 400 && !isRetried) write?.set('applied');
     // `shouldRetry` has its say on any bad status, unless that is `until`'s to judge.
     const isDisputed = shouldRetry && !until && answer === undefined && response.status >= 400;
-    if (!verdict && !isDisputed && !isFailure(response)) return response;
-    this.#verdict = verdict;
-    this.#failure = new ResponseError(response);
-    throw this.#guard(this.#failure);
+    if (!isRetried && !isDisputed && !isFailure(response)) return response;
+    const failure = new ResponseError(response);
+    this.#diagnosis = withVerdict(diagnoseResponse(response, isRetried), answer, failure);
+    throw failure;
+  }
+
+  diagnose(error: unknown): Diagnosis {
+    const diagnosis = (this.#isOwn(error) && this.#diagnosis) || diagnose(error);
+    if (this.#mayHaveApplied && !this.#outgoing.isRepeatable) {
+      return withVerdict(diagnosis, 'unsafe', error);
+    }
+    return this.#upload.isReplayable ? diagnosis : { ...diagnosis, noRetry: 'exhausted' };
+  }
+
+  /** Frees the socket before a wait. The response stays readable, in case no retry follows. */
+  cleanUp(error: unknown, isLast: boolean): void {
+    if (isLast || !this.#response) return;
+    const isOwn = this.#isOwn(error);
+    this.#reading = new AbortController();
+    this.#response = shortened(this.#response, this.#reading.signal);
+    if (isOwn) error.response = this.#response;
+    if (error instanceof NotReadyError) error.value = this.#response;
+  }
+
+  describe(): CallDetails {
+    const { method, url, key } = this.#outgoing;
+    return {
+      method: method.toUpperCase(),
+      origin: url?.origin,
+      ...(key && { idempotencyKey: key }),
+      ...((this.isWrite || key) && { mayHaveApplied: this.#mayHaveApplied }),
+    };
+  }
+
+  get #mayHaveApplied(): boolean {
+    return this.#write?.state === 'unknown' || this.#write?.state === 'applied';
   }
 
   async #follow(redirect: Response, signal: AbortSignal | null): Promise<Response> {
@@ -134,7 +169,9 @@ export class Exchange {
 
   async #ask(response: Response): Promise<ResponseVerdict> {
     try {
-      return await this.#policy.shouldRetryResponse?.(response);
+      const answer = await this.#policy.shouldRetryResponse?.(response);
+      if (answer === ('unsafe' as unknown)) refuse("shouldRetryResponse cannot return 'unsafe'");
+      return checkVerdict(answer, 'shouldRetryResponse') as ResponseVerdict;
     } catch (error) {
       // A body that is cut while the callback reads it is the network's fault.
       const isCut = isObject(error) && (isFetchFailure(error) || error.name === 'TimeoutError');
@@ -142,22 +179,8 @@ export class Exchange {
     }
   }
 
-  /** Makes `error` the end of this call if another attempt could apply the write again. */
-  #guard(error: unknown): unknown {
-    return this.#cancellation.inDoubt && !this.#outgoing.isRepeatable ? asUnsafe(error) : error;
-  }
-
   #isOwn(error: unknown): error is ResponseError {
-    return !!error && error === this.#failure;
-  }
-
-  /** Before a wait. The response stays readable, in case no retry follows. */
-  #freeSocket(error: unknown): void {
-    if (!this.#response) return;
-    this.#reading = new AbortController();
-    this.#response = shortened(this.#response, this.#reading.signal);
-    if (this.#isOwn(error)) error.response = this.#response;
-    if (error instanceof NotReadyError) error.value = this.#response;
+    return error instanceof ResponseError && error.response === this.#response;
   }
 
   /** Closes whatever the latest attempt still has open. */
@@ -172,9 +195,32 @@ export class Exchange {
     const response = this.#response;
     // A fallback may hand over the response, or only its body.
     const isHandedOver = response && (result === response || result?.body === response.body);
-    if (!isHandedOver) this.#discard();
-    else if (this.#cancellation.inDoubt) markAnswerUnsafe(response);
     this.#upload.stopRecording();
-    this.#cancellation.release(this.#response);
+    if (isHandedOver) this.#handOver(response);
+    else this.#discard();
   }
+
+  /** The caller's aborts still reach the download, and a write's answer may yet prove unreadable. */
+  #handOver(response: Response): void {
+    const write = this.isWrite && this.#mayHaveApplied ? this.#write : undefined;
+    const controller = this.#controller;
+    if (controller && response.body) {
+      const abort = abortDownload.bind(undefined, controller, write);
+      relayAborts(signalsAround(this.#policy), response.body, {
+        abort,
+        request: this.#outgoing.request,
+      });
+    }
+    if (write) watchAnswer(response, write);
+  }
+}
+
+/** Not a closure in `Exchange`, which would keep the whole call alive for as long as the body. */
+function abortDownload(
+  controller: AbortController,
+  write: Write | undefined,
+  reason: unknown,
+): void {
+  write?.reportTo(owners.get(reason as object));
+  controller.abort(reason);
 }

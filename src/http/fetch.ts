@@ -1,5 +1,6 @@
-import { DEFAULT_POLICY, resolvePolicy } from '../retry/policy.ts';
+import { DEFAULT_POLICY, resolvePolicy, signalsOf } from '../retry/policy.ts';
 import { check, OBJECT } from '../retry/rules.ts';
+import { enableScopes } from '../retry/scope.ts';
 import { Destinations } from './destinations.ts';
 import { Exchange } from './exchange.ts';
 import {
@@ -8,8 +9,11 @@ import {
   type HttpPolicy,
   REQUEST_RULES,
   type RetryingFetch,
+  type RetryingRequestInit,
 } from './options.ts';
 import { Outgoing } from './outgoing.ts';
+
+enableScopes();
 
 const ONE_ATTEMPT = { maxAttempts: 1 };
 
@@ -22,11 +26,7 @@ const ONE_ATTEMPT = { maxAttempts: 1 };
  * await fetch(url, { method: 'POST', body, retry: { idempotencyKey: true } });
  */
 export function createFetch<F = never>(options?: FetchOptions<F>): RetryingFetch<F> {
-  const base = resolvePolicy<HttpPolicy>(
-    { ...DEFAULT_POLICY, classify: undefined },
-    options,
-    FETCH_RULES,
-  );
+  const base = resolvePolicy<HttpPolicy>(DEFAULT_POLICY, options, FETCH_RULES);
   const destinations = new Destinations(base);
 
   // Installed as the global `fetch`, this function would otherwise call itself for ever.
@@ -41,19 +41,29 @@ export function createFetch<F = never>(options?: FetchOptions<F>): RetryingFetch
     }
   };
 
-  return async (input, init) => {
+  async function send(
+    input: string | URL | Request,
+    init?: RetryingRequestInit<unknown>,
+  ): Promise<Response> {
     if (callingGlobal) return original(input, init);
-    const { retry = {} } = init ?? {};
-    if (retry !== false) check('retry', retry, [OBJECT[0], 'an object or false']);
-    const policy = resolvePolicy(base, retry || ONE_ATTEMPT, REQUEST_RULES);
-    const outgoing = new Outgoing(input, init, policy);
-    const { url } = outgoing;
+    const { retry } = init ?? {};
+    if (retry !== undefined && retry !== false)
+      check('retry', retry, [OBJECT[0], 'an object or false']);
+    const chosen = resolvePolicy(base, retry === false ? ONE_ATTEMPT : retry, REQUEST_RULES);
+    const outgoing = new Outgoing(input, init, chosen);
+    const { url, signal } = outgoing;
     const origin = url?.origin;
-    policy.name ??= origin;
+    const policy = { ...chosen, name: chosen.name ?? origin };
+    if (signal) Object.assign(policy, { signal, outerSignals: signalsOf(chosen) });
     const traffic = destinations.trafficTo(
       url && base.key ? base.key(url) : origin,
       base.name ?? origin,
     );
     return await new Exchange(outgoing, policy, base.fetch ?? globalFetch).run(traffic);
-  };
+  }
+
+  return Object.assign(send, {
+    stats: () => destinations.stats(),
+    stopRetrying: () => destinations.stopRetrying(),
+  });
 }

@@ -2,13 +2,18 @@ import type { RetryOptions } from '../retry/options.ts';
 import { RETRY_RULES } from '../retry/policy.ts';
 import { BOOLEAN, FUNCTION, type Rules } from '../retry/rules.ts';
 import { TRAFFIC_RULES, type TrafficOptions } from '../traffic/options.ts';
-import type { TrafficPolicy } from '../traffic/traffic.ts';
+import type { TrafficControls, TrafficPolicy } from '../traffic/traffic.ts';
 
 /** Retry (`true`), retry no sooner than `after` milliseconds, stop, or follow the status rules. */
 export type ResponseVerdict = boolean | { after: number } | undefined;
 
 /** What can be set for all requests and overridden for one. */
 interface SharedOptions<F> extends RetryOptions<Response, F> {
+  /**
+   * Whether a request is safe to apply twice.
+   * @default true for GET, HEAD, OPTIONS, PUT and DELETE, or with an `Idempotency-Key` header
+   */
+  idempotent?: boolean | undefined;
   /**
    * Overrides the status rules, for any response. To look at the body, read a clone. Given to one
    * request, it can resend a POST after any status; given to `createFetch`, only after a 4xx.
@@ -33,13 +38,8 @@ export interface FetchOptions<F = never> extends SharedOptions<F>, TrafficOption
   key?: ((url: URL) => string) | undefined;
 }
 
-/** Options of one request. Each overrides the one given to `createFetch`. */
+/** Options of one request. Each overrides the one given to `createFetch`; a signal adds to it. */
 export interface RequestRetryOptions<F = never> extends SharedOptions<F> {
-  /**
-   * Whether the request is safe to apply twice.
-   * @default true for GET, HEAD, OPTIONS, PUT and DELETE, or with an `Idempotency-Key` header
-   */
-  idempotent?: boolean | undefined;
   /**
    * Sends one new `Idempotency-Key` on all attempts, unless the request has one. Only for servers
    * that honour that header.
@@ -71,10 +71,12 @@ export interface RetryingRequestInit<F = never> extends RequestInit {
 }
 
 /** A `fetch` that retries. `F` is the result of its `fallback`. */
-export type RetryingFetch<F = never> = <G = F>(
-  input: string | URL | Request,
-  init?: RetryingRequestInit<G>,
-) => Promise<Response | NoInfer<G>>;
+export interface RetryingFetch<F = never> extends TrafficControls {
+  <G = F>(
+    input: string | URL | Request,
+    init?: RetryingRequestInit<G>,
+  ): Promise<Response | NoInfer<G>>;
+}
 
 /** The checked options of one request. */
 export type HttpPolicy = TrafficPolicy &
@@ -90,7 +92,6 @@ export const FETCH_RULES: Rules = /* @__PURE__ */ (() => ({
 export const REQUEST_RULES: Rules = /* @__PURE__ */ (() => ({
   ...RETRY_RULES,
   shouldRetryResponse: FUNCTION,
-  idempotent: BOOLEAN,
   idempotencyKey: BOOLEAN,
   body: FUNCTION,
   buffer: BOOLEAN,

@@ -1,5 +1,5 @@
-import { isObject } from '../retry/errors.ts';
-import { readHeader } from '../retry/hints.ts';
+import { isObject } from '../classify/foreign.ts';
+import { readHeader } from '../classify/hints.ts';
 import type { HttpPolicy, RetryingRequestInit } from './options.ts';
 
 const IDEMPOTENT_METHOD = /^(GET|HEAD|OPTIONS|PUT|DELETE)$/i;
@@ -17,7 +17,8 @@ export class Outgoing {
   readonly url: URL | undefined;
   readonly method: string;
   readonly signal: AbortSignal | null | undefined;
-  readonly hasKey: boolean;
+  /** Its `Idempotency-Key`. */
+  readonly key: string | undefined;
   /** Whether this call may resend it even if it has been applied. */
   readonly isRepeatable: boolean;
   /** Whether a call around this one may. A key made here would be a different one next time. */
@@ -62,9 +63,9 @@ export class Outgoing {
 
     const hadKey = !!this.header('idempotency-key');
     if (idempotencyKey && !hadKey) this.setHeader('Idempotency-Key', crypto.randomUUID());
-    this.hasKey = hadKey || !!idempotencyKey;
+    this.key = hadKey || idempotencyKey ? this.header('idempotency-key') : undefined;
     this.isIdempotent = idempotent ?? (hadKey || IDEMPOTENT_METHOD.test(this.method));
-    this.isRepeatable = idempotent ?? (this.isIdempotent || this.hasKey);
+    this.isRepeatable = idempotent ?? (this.isIdempotent || !!this.key);
     this.trustsCallback = !this.isRepeatable && !!(given?.retry || undefined)?.shouldRetryResponse;
   }
 

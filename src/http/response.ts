@@ -1,10 +1,5 @@
-import { markUnsafe } from '../retry/ledger.ts';
-import { asUnsafe } from './doubt.ts';
-
 /** The most of a failed response's body that is kept through a wait, in bytes. */
 const KEPT_BYTES = 64 * 1024;
-
-const READERS = ['arrayBuffer', 'blob', 'bytes', 'formData', 'json', 'text'] as const;
 
 /** Lets go of a stream without waiting, as cancelling one branch of a clone may never finish. */
 export function cancel(stream: { cancel(): Promise<void> } | null | undefined): void {
@@ -19,27 +14,7 @@ export function relabel(response: Response, labels: Partial<Response>): Response
   return response;
 }
 
-/**
- * For the answer to a write: a call around this one must not send the write again because the
- * answer was cut short, did not parse, or was thrown as the cause of an error.
- */
-export function markAnswerUnsafe(response: Response): Response {
-  markUnsafe(response);
-  for (const name of READERS) {
-    const read: (() => Promise<unknown>) | undefined = response[name];
-    if (!read || Object.hasOwn(response, name)) continue;
-    define(response, name, () => read.call(response).catch(rethrowAsUnsafe));
-  }
-  const { clone } = response;
-  define(response, 'clone', () => markAnswerUnsafe(clone.call(response)));
-  return response;
-}
-
-function rethrowAsUnsafe(error: unknown): never {
-  throw asUnsafe(error);
-}
-
-function define(response: Response, name: string, value: unknown): void {
+export function define(response: Response, name: string, value: unknown): void {
   Object.defineProperty(response, name, { value, configurable: true, writable: true });
 }
 

@@ -1,3 +1,6 @@
+import type { Diagnosis } from '../classify/diagnosis.ts';
+import { parseHint } from '../classify/hints.ts';
+import { readStatus } from '../classify/status.ts';
 import type { Outgoing } from './outgoing.ts';
 
 /** A bad status, as callbacks see it. The caller gets the response itself. */
@@ -14,43 +17,55 @@ export class ResponseError extends Error {
   }
 }
 
-/** What the server says about trying again, if it says anything. */
-function serverAdvice({ status, headers }: Response): boolean | undefined {
-  if (status < 400) return undefined;
-  const advice = headers.get('x-should-retry') ?? headers.get('stripe-should-retry');
-  return advice === 'true' || (advice === 'false' ? false : undefined);
+/** What a header says about trying again, if it says anything. */
+function advice(headers: Headers, name: string): boolean | undefined {
+  const value = headers.get(name);
+  return value === 'true' || (value === 'false' ? false : undefined);
 }
 
-/** Whether the server turned the request away for now. GitHub says so with a 403. */
-function isDeferral({ status, headers }: Response): boolean {
-  if (status === 403) return headers.get('x-ratelimit-remaining') === '0';
-  return status === 408 || status === 425 || status === 429;
+/** GitHub turns a request away for now with a 403. */
+function isQuotaSpent({ status, headers }: Response): boolean {
+  return status === 403 && headers.get('x-ratelimit-remaining') === '0';
 }
 
 /** Whether a response is a failure even if it is not to be retried. Any other is an answer. */
 export function isFailure(response: Response): boolean {
-  return response.status >= 500 || isDeferral(response);
+  const { status } = response;
+  return status >= 400 && (readStatus(status).health !== 'well' || isQuotaSpent(response));
 }
 
 /** Whether the same request might do better later. It may still be unsafe to send. */
 export function isTransient(response: Response, outgoing: Outgoing, attempt: number): boolean {
-  const { status } = response;
+  const { status, headers } = response;
   if (status < 400) return false;
   return (
-    serverAdvice(response) ??
-    (isDeferral(response) ||
-      (status >= 500 && status <= 504 && status !== 501) ||
-      (status === 403 && outgoing.isRepeatable && response.headers.has('retry-after')) ||
+    advice(headers, 'x-should-retry') ??
+    advice(headers, 'stripe-should-retry') ??
+    (readStatus(status).retryable ||
+      isQuotaSpent(response) ||
+      (status === 403 && outgoing.isRepeatable && headers.has('retry-after')) ||
       // The server is still working on an earlier attempt with this key.
-      (status === 409 && outgoing.hasKey && attempt > 1))
+      (status === 409 && !!outgoing.key && attempt > 1))
   );
+}
+
+/** What a response that failed its attempt says, before any doubt about a write is added. */
+export function diagnoseResponse({ status, headers }: Response, retryable: boolean): Diagnosis {
+  let health = status < 400 ? 'well' : readStatus(status).health;
+  if (retryable && health === 'well') health = status === 403 ? 'throttled' : 'failing';
+  else if (!retryable && health !== 'well') health = 'unknown';
+  return { retryable, applied: 'no', after: parseHint(headers), health };
 }
 
 /**
  * Whether a response shows that the request was not applied, by itself or because the caller
- * `vouches` that it does. After a redirect none does.
+ * `vouches` that it does. After a redirect none does. Stripe's advice assumes a key, so it is no proof.
  */
-export function showsNotApplied(response: Response, vouches: boolean): boolean {
-  const { redirected, status } = response;
-  return !redirected && (vouches || (status >= 400 && status < 500) || !!serverAdvice(response));
+export function showsNotApplied(
+  { redirected, status, headers }: Response,
+  vouches: boolean,
+): boolean {
+  const isRefusal =
+    status >= 400 && (readStatus(status).applied === 'no' || advice(headers, 'x-should-retry'));
+  return !redirected && (vouches || !!isRefusal);
 }

@@ -1,6 +1,6 @@
-import { succeedsWithin } from '../retry/clock.ts';
-import { isObject } from '../retry/errors.ts';
+import { isObject } from '../classify/foreign.ts';
 import { refuse } from '../retry/rules.ts';
+import { succeedsWithin } from '../retry/within.ts';
 import type { FreshBody, HttpPolicy } from './options.ts';
 import type { Outgoing } from './outgoing.ts';
 import { cancel } from './response.ts';
@@ -28,7 +28,7 @@ export class Upload {
   /** Closes the streams that `retry.body` has opened: a failed `fetch` leaves them open. */
   #streams: AbortController | undefined;
 
-  constructor(outgoing: Outgoing, policy: HttpPolicy, onReplayable: () => void) {
+  constructor(outgoing: Outgoing, policy: HttpPolicy) {
     const { request, init } = outgoing;
     let body: Body = init.body;
     const makeBody = policy.body;
@@ -48,7 +48,6 @@ export class Upload {
         if (!recording) return;
         body = recording;
         this.isReplayable = true;
-        onReplayable();
       });
       this.#make = async () => {
         if (!body) await succeedsWithin(recorded, RECORDING_HEAD_START, policy.clock);
@@ -115,7 +114,7 @@ function takesBody({ method }: { method: string }): boolean {
 
 function needsBlob(body: Body, outgoing: Outgoing): boolean {
   // Each encoding has its own boundary, and a server may refuse a known key with other bytes.
-  if (outgoing.isRepeatable) return outgoing.hasKey && body instanceof FormData;
+  if (outgoing.isRepeatable) return !!outgoing.key && body instanceof FormData;
   // When a reused connection drops, Deno resends any other body by itself, whatever the method.
   return 'Deno' in globalThis && takesBody(outgoing) && !isStream(body);
 }

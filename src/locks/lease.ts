@@ -1,11 +1,10 @@
+import { withLazySignal } from '../retry/attempt.ts';
 import { TimeoutError } from '../retry/errors.ts';
-import { markUnsafe } from '../retry/ledger.ts';
 import { execute } from '../retry/loop.ts';
-import { DEFAULT_POLICY } from '../retry/policy.ts';
+import { within } from '../retry/within.ts';
 import { LockLostError } from './errors.ts';
+import type { Slots } from './slots.ts';
 import type { Claim, LockRequest } from './store.ts';
-import type { Turnstile } from './turnstile.ts';
-import { within } from './within.ts';
 
 /** What the work is given while it holds a lock. */
 export interface LockContext {
@@ -16,21 +15,6 @@ export interface LockContext {
    * write, and have the receiver refuse one lower than the highest that it has seen.
    */
   readonly fencingToken: number;
-}
-
-/** A signal is costly, and a controller only makes its own when asked for it. */
-class Context implements LockContext {
-  readonly fencingToken: number;
-  readonly #controller: AbortController;
-
-  constructor(fencingToken: number, controller: AbortController) {
-    this.fencingToken = fencingToken;
-    this.#controller = controller;
-  }
-
-  get signal(): AbortSignal {
-    return this.#controller.signal;
-  }
 }
 
 /** The share of `ttl` that a holder counts on, in case the store's clock runs faster than its own. */
@@ -46,7 +30,7 @@ export class Lease<Extra> {
   private readonly workStop = new AbortController();
   private readonly request: LockRequest;
   private readonly claim: Claim<Extra>;
-  private readonly connections: Turnstile | undefined;
+  private readonly connections: Slots | undefined;
   private validUntil = 0;
   private ended = false;
   /** Cancels the renewal that is due or under way. */
@@ -58,7 +42,7 @@ export class Lease<Extra> {
     claim: Claim<Extra>,
     fencingToken: number,
     sentAt: number,
-    connections: Turnstile | undefined,
+    connections: Slots | undefined,
   ) {
     if (request.clock.now() >= sentAt + TRUSTED * request.ttl) {
       throw new TimeoutError('The lease had run out by the time that the store answered');
@@ -68,7 +52,11 @@ export class Lease<Extra> {
     this.connections = connections;
     if (connections) connections.holders++;
     const extra = claim.hold((cause) => this.lose({ cause }));
-    this.context = Object.assign(new Context(fencingToken, this.workStop), extra);
+    this.context = withLazySignal({
+      ...extra,
+      fencingToken,
+      signal: this.workStop,
+    }) as LockContext & Extra;
     this.extendFrom(sentAt);
   }
 
@@ -87,7 +75,7 @@ export class Lease<Extra> {
     const endedInTime = this.timeLeft() > 0;
     let wasOurs: boolean | undefined;
     try {
-      wasOurs = await within(claim.release(), limit, request);
+      wasOurs = await within(claim.release(), limit, request.clock);
     } catch {
       claim.abandon();
     }
@@ -113,12 +101,12 @@ export class Lease<Extra> {
     let sentAt = 0;
     const ask = (): Promise<boolean> => {
       sentAt = clock.now();
-      return within(this.claim.renew(), this.timeLeft(), { clock, signal: stop.signal });
+      return within(this.claim.renew(), this.timeLeft(), clock, stop.signal);
     };
     const schedule = { baseDelay: ttl / 100, maxDelay: ttl / 10, totalTimeout };
-    const policy = { ...DEFAULT_POLICY, ...schedule, clock, signal: stop.signal };
+    const policy = { ...schedule, clock, signal: stop.signal };
     try {
-      if (!(await execute(ask, policy))) this.lose();
+      if (!(await execute({ attempt: ask, isBackground: true }, policy))) this.lose();
       else if (!this.ended) this.extendFrom(sentAt);
     } catch (cause) {
       this.lose({ cause });
@@ -141,7 +129,7 @@ export class Lease<Extra> {
   }
 
   private announceLoss(why?: ErrorOptions): void {
-    this.lost = markUnsafe(new LockLostError(`Lost the lock "${this.request.name}"`, why));
+    this.lost = new LockLostError(`Lost the lock "${this.request.name}"`, why);
     this.abortWork(this.lost);
     this.onLost?.();
   }
@@ -149,7 +137,7 @@ export class Lease<Extra> {
   private leaveConnection(): void {
     if (!this.connections) return;
     this.connections.holders--;
-    this.connections.leave();
+    this.connections.release();
   }
 
   private timeLeft(): number {

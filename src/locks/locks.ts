@@ -1,12 +1,17 @@
-import { onAbort } from '../retry/abort.ts';
-import { findInCauses, PermanentError } from '../retry/errors.ts';
-import { markUnsafe } from '../retry/ledger.ts';
+import { findInCauses } from '../classify/foreign.ts';
+import { linkSignals } from '../retry/abort.ts';
+import { signalsAround } from '../retry/attempt.ts';
+import { isPermanent } from '../retry/errors.ts';
 import { execute } from '../retry/loop.ts';
-import { DEFAULT_POLICY, resolvePolicy } from '../retry/policy.ts';
+import { nextInSequence } from '../retry/order.ts';
+import { markUnsafe, recordOutcome } from '../retry/outcome.ts';
+import { resolvePolicy } from '../retry/policy.ts';
 import { check, FUNCTION, type Rule } from '../retry/rules.ts';
+import { enableScopes, enclosingScope } from '../retry/scope.ts';
+import { Write } from '../retry/write.ts';
 import { CLEANUP_LIMIT } from '../sql/cleanup.ts';
-import type { Stats } from '../traffic/traffic.ts';
-import { Acquisition, LockTraffic } from './acquisition.ts';
+import { type Stats, Traffic } from '../traffic/traffic.ts';
+import { Acquisition } from './acquisition.ts';
 import { LockLostError } from './errors.ts';
 import { Lease, type LockContext } from './lease.ts';
 import {
@@ -14,10 +19,13 @@ import {
   LOCK_RULES,
   LOCKS_RULES,
   type LockOptions,
+  type LockPolicy,
   type LocksOptions,
 } from './options.ts';
+import type { Slots } from './slots.ts';
 import type { LockStore } from './store.ts';
-import type { Turnstile } from './turnstile.ts';
+
+enableScopes();
 
 /** Named locks in one store. `F` is the result of its `fallback`. */
 export interface Locks<Context = LockContext, F = never> {
@@ -30,7 +38,7 @@ export interface Locks<Context = LockContext, F = never> {
     name: string,
     work: (lock: Context) => T | PromiseLike<T>,
     options?: LockOptions<G>,
-  ): Promise<T | G>;
+  ): Promise<T | NoInfer<G>>;
   /** Counts of the calls and tries to get a lock. A call waiting its turn is `inFlight`. */
   stats(): Stats;
 }
@@ -46,9 +54,9 @@ export function locksIn<Extra extends object, F>(
   options: LocksOptions<F> | undefined,
 ): Locks<LockContext & Extra, F> {
   const base = resolvePolicy(DEFAULT_LOCK_POLICY, options, LOCKS_RULES);
-  const traffic = new LockTraffic(base);
+  const traffic = new Traffic(base);
   /** For each name in use, the calls that want it. Only the first of them asks the store. */
-  const lines = new Map<string, Turnstile>();
+  const lines = new Map<string, Slots>();
 
   return {
     async withLock<T, G>(
@@ -61,11 +69,11 @@ export function locksIn<Extra extends object, F>(
       const policy = resolvePolicy(base, overrides, LOCK_RULES);
       const acquisition = new Acquisition(name, policy, store, lines);
       try {
-        const outcome = await acquisition.run(traffic);
+        const outcome = await execute<unknown>(acquisition, acquisition.policy, traffic);
         if (!(outcome instanceof Lease)) return outcome as G;
         // Work that outlives its lease must not keep the others waiting.
         outcome.onLost = () => acquisition.passTurn();
-        return await runHolding(outcome, work, policy.signal);
+        return await runHolding(outcome, work, policy);
       } finally {
         acquisition.passTurn();
       }
@@ -77,32 +85,37 @@ export function locksIn<Extra extends object, F>(
 async function runHolding<Extra extends object, T>(
   lease: Lease<Extra>,
   work: (lock: LockContext & Extra) => T | PromiseLike<T>,
-  signal: AbortSignal | undefined,
+  policy: LockPolicy,
 ): Promise<T> {
-  const stopListening = signal && onAbort(signal, () => lease.abortWork(signal.reason));
+  const began = nextInSequence();
+  const scope = enclosingScope(policy.signal);
+  const signals = signalsAround(policy);
+  const inDoubt = (error: Error): Error => {
+    if (!policy.idempotent) new Write('unknown', scope);
+    return policy.idempotent ? error : markUnsafe(error);
+  };
+  const unlink = linkSignals(signals, (reason) => lease.abortWork(reason));
   let value: T;
   try {
-    signal?.throwIfAborted();
+    for (const signal of signals) signal.throwIfAborted();
     value = await work(lease.context);
   } catch (error) {
     await lease.release(RELEASE_LIMIT.afterError);
     const { lost } = lease;
     if (lost) {
       const followsFromLoss = findInCauses(error, (link) => link === lost);
-      throw followsFromLoss ? lost : markUnsafe(new LockLostError(lost.message, { cause: error }));
+      throw inDoubt(followsFromLoss ? lost : new LockLostError(lost.message, { cause: error }));
     }
-    // The loop unwraps `permanent(error)`, and tells the calls around this one.
-    if (error instanceof PermanentError) await execute(() => Promise.reject(error), DEFAULT_POLICY);
-    throw error;
+    if (!isPermanent(error)) throw error;
+    recordOutcome(error.cause, { final: 'permanent' }, began, scope);
+    throw error.cause;
   } finally {
-    stopListening?.();
+    unlink();
   }
   await lease.release(RELEASE_LIMIT.afterResult);
-  if (lease.lost) throw lease.lost;
+  if (lease.lost) throw inDoubt(lease.lost);
   if (lease.undoesWork) {
-    throw markUnsafe(
-      new Error('dasi: the work left a transaction open, which has been rolled back'),
-    );
+    throw inDoubt(new Error('dasi: the work left a transaction open, which has been rolled back'));
   }
   return value;
 }

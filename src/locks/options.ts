@@ -1,3 +1,4 @@
+import type { Schedule } from '../backoff/schedule.ts';
 import type { RetryOptions } from '../retry/options.ts';
 import { DEFAULT_POLICY, RETRY_RULES } from '../retry/policy.ts';
 import { isAtLeast, LIMIT, type Rules, without } from '../retry/rules.ts';
@@ -27,10 +28,8 @@ export interface LockOptions<F = never> extends Omit<RetryOptions<unknown, F>, '
 export interface LocksOptions<F = never> extends LockOptions<F>, TrafficOptions {}
 
 export interface LockPolicy extends TrafficPolicy {
-  ttl: number;
-  wait: number | undefined;
-  /** Called when the tries have ended without the lock. */
-  onDefeat: (() => void) | undefined;
+  readonly ttl: number;
+  readonly wait: number | undefined;
 }
 
 /** The most that PostgreSQL takes for a timeout: 24 days. */
@@ -54,18 +53,19 @@ export const DEFAULT_LOCK_POLICY: LockPolicy = /* @__PURE__ */ (() => ({
   ...DEFAULT_POLICY,
   ttl: 10_000,
   wait: undefined,
-  onDefeat: undefined,
-  classify: undefined,
-  contention: undefined,
 }))();
 
 /**
  * Fills in the parts of the schedule that the caller left open, never against those they set.
  * It grows slowly, so that a freed lock lies idle for a small part of the time that it was held.
  */
-export function completeSchedule(policy: LockPolicy): void {
-  if (policy.backoff) return;
-  policy.baseDelay ??= 10;
-  policy.factor ??= 1.25;
-  policy.maxDelay ??= Math.max(1000, policy.baseDelay, 2 * (policy.minDelay ?? 0));
+export function lockSchedule({
+  backoff,
+  baseDelay = 10,
+  factor = 1.25,
+  minDelay = 0,
+  maxDelay,
+}: Schedule): Schedule {
+  if (backoff) return {};
+  return { baseDelay, factor, maxDelay: maxDelay ?? Math.max(1000, baseDelay, 2 * minDelay) };
 }

@@ -1,6 +1,6 @@
 import type { Pool, PoolClient } from 'pg';
+import type { ForeignError } from '../classify/foreign.ts';
 import { IN_FAILED_TRANSACTION, postgresTrouble } from '../providers/postgres.ts';
-import type { ForeignError } from '../retry/errors.ts';
 import type { Loan } from '../sql/loan.ts';
 import { borrowClient } from '../sql/pg-client.ts';
 import { guardPgClient } from '../sql/postgres/client.ts';

@@ -5,7 +5,7 @@ import type { LockContext } from './lease.ts';
 import { type Locks, locksIn } from './locks.ts';
 import type { LocksOptions } from './options.ts';
 import { AdvisoryClaim } from './postgres-claim.ts';
-import { Turnstile } from './turnstile.ts';
+import { Slots } from './slots.ts';
 
 export { LockBusyError, LockLostError } from './errors.ts';
 export type { LockContext } from './lease.ts';
@@ -22,7 +22,7 @@ export interface PostgresLockContext extends LockContext {
 }
 
 /** Kept by pool, so that two sets of locks cannot take its last client between them. */
-const connectionsOf = new WeakMap<Pool, Turnstile>();
+const connectionsOf = new WeakMap<Pool, Slots>();
 
 /**
  * Makes locks that are PostgreSQL's session advisory locks. Each takes a client while it is held,
@@ -37,13 +37,13 @@ export function createLocks<F = never>(
   options?: LocksOptions<F>,
 ): Locks<PostgresLockContext, F> {
   adoptPool(pool);
-  const connections = connectionsOf.get(pool) ?? new Turnstile(Math.max(pool.options.max - 1, 1));
+  const connections = connectionsOf.get(pool) ?? new Slots(Math.max(pool.options.max - 1, 1));
   connectionsOf.set(pool, connections);
   return locksIn(
     {
       open: (request) => () => new AdvisoryClaim(pool, request),
       // A try that fails loses its session, and with it any lock that it won.
-      classify: (error) => !!postgresTrouble(error),
+      isRetryable: (error) => !!postgresTrouble(error),
       connections,
     },
     options,

@@ -1,5 +1,5 @@
-import type { ForeignError } from '../retry/errors.ts';
-import { matches } from '../retry/network.ts';
+import type { ForeignError } from '../classify/foreign.ts';
+import { matches } from '../classify/foreign.ts';
 import { refuse } from '../retry/rules.ts';
 import type { Script } from './redis-scripts.ts';
 

@@ -1,7 +1,7 @@
 import { hash, randomUUID } from 'node:crypto';
-import { isRetryable } from '../retry/classify.ts';
-import type { ForeignError } from '../retry/errors.ts';
-import { matches } from '../retry/network.ts';
+import { isRetryable } from '../classify/classify.ts';
+import type { ForeignError } from '../classify/foreign.ts';
+import { matches } from '../classify/foreign.ts';
 import type { LockContext } from './lease.ts';
 import { type Locks, locksIn } from './locks.ts';
 import type { LocksOptions } from './options.ts';
@@ -37,7 +37,7 @@ function redisStore(redis: Redis): LockStore<object> {
       const id = randomUUID();
       return (attempt) => claim(redis, lock, `${group}:fence`, `${id}:${attempt}`, `${ttl}`);
     },
-    classify: (error) =>
+    isRetryable: (error) =>
       !redis.isClosed() &&
       !matches(REFUSED, (error as ForeignError | undefined)?.message) &&
       isRetryable(error),

@@ -1,6 +1,5 @@
 import type { Clock } from '../retry/clock.ts';
-import type { Verdict } from '../retry/options.ts';
-import type { Turnstile } from './turnstile.ts';
+import type { Slots } from './slots.ts';
 
 /** One call's wish for a lock. All its tries are made with the same object. */
 export interface LockRequest {
@@ -30,7 +29,7 @@ export interface Claim<Extra> {
 export interface LockStore<Extra> {
   /** Begins a call. The function that it returns makes the claim for each try. */
   open(request: LockRequest): (attempt: number) => Claim<Extra>;
-  classify(error: unknown): Verdict;
+  isRetryable(error: unknown): boolean;
   /** Limits the claims open at once, where each takes up a connection. */
-  readonly connections?: Turnstile;
+  readonly connections?: Slots;
 }

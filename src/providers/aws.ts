@@ -1,7 +1,7 @@
-import type { ForeignError } from '../retry/errors.ts';
-import { parseHint, readHeader } from '../retry/hints.ts';
-import { matches } from '../retry/network.ts';
-import { type Classifier, createClassifier, type Diagnosis } from './classifier.ts';
+import type { ForeignError } from '../classify/foreign.ts';
+import { matches } from '../classify/foreign.ts';
+import { parseHint, readHeader } from '../classify/hints.ts';
+import { type Classifier, createClassifier, type Reading } from './classifier.ts';
 import { afterHiddenRequests, type Outcome, outcomeOfSilence, outcomeOfStatus } from './outcome.ts';
 
 interface AwsError extends ForeignError {
@@ -32,9 +32,9 @@ const PASSING_CANCELLATION =
 const CONNECT_TIMEOUT = /did not establish a connection/;
 
 /** `shouldRetry` for the AWS SDK v3. Give the client `maxAttempts: 1`. */
-export const aws: Classifier = /* @__PURE__ */ createClassifier(diagnose);
+export const aws: Classifier = /* @__PURE__ */ createClassifier(readError);
 
-function diagnose(error: AwsError): Diagnosis | undefined {
+function readError(error: AwsError): Reading | undefined {
   if (!error.$metadata) return undefined;
   const { httpStatusCode, attempts = 1 } = error.$metadata;
   const outcome = httpStatusCode ? readAnswer(error, httpStatusCode) : readSilence(error);

@@ -1,7 +1,10 @@
-import { isRetryable } from '../retry/classify.ts';
-import { type ForeignError, findInCauses } from '../retry/errors.ts';
-import { matches } from '../retry/network.ts';
-import type { Verdict } from '../retry/options.ts';
+import type { Verdict } from '../classify/classify.ts';
+import { isRetryable } from '../classify/classify.ts';
+import { type ForeignError, findInCauses, matches } from '../classify/foreign.ts';
+
+import { enableScopes } from '../retry/scope.ts';
+
+enableScopes();
 
 /** A value for `shouldRetry` that retries only what provably was not applied. */
 export interface Classifier {
@@ -11,7 +14,7 @@ export interface Classifier {
 }
 
 /** What an error says about the request behind it. */
-export interface Diagnosis {
+export interface Reading {
   /**
    * `'not-applied'`: it did not take effect, and may next time. `'ambiguous'`: it may have taken
    * effect. `'permanent'`: it will fail again.
@@ -28,24 +31,24 @@ const INTERRUPTION = /^(Timeout|Abort)Error$/;
 
 /**
  * Both forms of a classifier, from one reading of a vendor's errors, which may be wrapped in the
- * caller's own. `diagnose` gives `undefined` for any other error, which may have struck after the
+ * caller's own. `readError` gives `undefined` for any other error, which may have struck after the
  * write and so is ambiguous.
  */
 export function createClassifier(
-  diagnose: (error: ForeignError) => Diagnosis | undefined,
+  readError: (error: ForeignError) => Reading | undefined,
 ): Classifier {
-  const judge = (error: unknown, idempotent: boolean): Verdict => {
-    const unknown: Diagnosis = { outcome: 'ambiguous', futile: !isRetryable(error) };
+  const verdictOn = (error: unknown, idempotent: boolean): Verdict => {
+    const unknown: Reading = { outcome: 'ambiguous', futile: !isRetryable(error) };
     const { outcome, after, futile } =
       findInCauses(
         error,
-        (link) => diagnose(link) ?? (matches(INTERRUPTION, link.name) ? unknown : undefined),
+        (link) => readError(link) ?? (matches(INTERRUPTION, link.name) ? unknown : undefined),
       ) ?? unknown;
     if (outcome === 'ambiguous' && !idempotent) return 'unsafe';
     if (outcome === 'permanent' || futile) return false;
     return after === undefined ? true : { after };
   };
-  return Object.assign((error: unknown) => judge(error, false), {
-    idempotent: (error: unknown) => judge(error, true),
+  return Object.assign((error: unknown) => verdictOn(error, false), {
+    idempotent: (error: unknown) => verdictOn(error, true),
   });
 }

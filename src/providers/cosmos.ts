@@ -1,6 +1,6 @@
-import { type ForeignError, isObject } from '../retry/errors.ts';
-import { readHeader } from '../retry/hints.ts';
-import { type Classifier, createClassifier, type Diagnosis } from './classifier.ts';
+import { type ForeignError, isObject } from '../classify/foreign.ts';
+import { readHeader } from '../classify/hints.ts';
+import { type Classifier, createClassifier, type Reading } from './classifier.ts';
 import { afterHiddenRequests, type Outcome, outcomeOfSilence, outcomeOfStatus } from './outcome.ts';
 
 interface CosmosError extends ForeignError {
@@ -29,9 +29,9 @@ const SESSION_NOT_AVAILABLE = 1002;
  * `shouldRetry` for @azure/cosmos. Give the client
  * `connectionPolicy: { retryOptions: { maxRetryAttemptCount: 0 } }`.
  */
-export const cosmos: Classifier = /* @__PURE__ */ createClassifier(diagnose);
+export const cosmos: Classifier = /* @__PURE__ */ createClassifier(readError);
 
-function diagnose(error: CosmosError): Diagnosis | undefined {
+function readError(error: CosmosError): Reading | undefined {
   const { code, substatus, retryAfterInMs, headers, diagnostics } = error;
   const isMarked = isObject(headers) && readHeader(headers, SDK_MARK);
   if (!isMarked && substatus === undefined && retryAfterInMs === undefined) return undefined;

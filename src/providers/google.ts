@@ -1,8 +1,7 @@
-import { statusOf } from '../retry/classify.ts';
-import { type ForeignError, isObject } from '../retry/errors.ts';
-import { parseHint } from '../retry/hints.ts';
-import { matches } from '../retry/network.ts';
-import { type Classifier, createClassifier, type Diagnosis } from './classifier.ts';
+import { type ForeignError, isObject, matches } from '../classify/foreign.ts';
+import { parseHint } from '../classify/hints.ts';
+import { statusOf } from '../classify/status.ts';
+import { type Classifier, createClassifier, type Reading } from './classifier.ts';
 import { diagnoseGrpc, diagnoseStatus } from './grpc.ts';
 import { afterHiddenRequests, type Outcome, outcomeOfSilence, outcomeOfStatus } from './outcome.ts';
 
@@ -31,9 +30,9 @@ const CANCELLED = 499;
  * `shouldRetry` for Google's clients, over REST or gRPC. Switch off their own retries: `retry: null`
  * for a call through google-gax, `retry: false` for gaxios, `autoRetry: false` for Cloud Storage.
  */
-export const google: Classifier = /* @__PURE__ */ createClassifier(diagnose);
+export const google: Classifier = /* @__PURE__ */ createClassifier(readError);
 
-function diagnose(error: ForeignError): Diagnosis | undefined {
+function readError(error: ForeignError): Reading | undefined {
   const className: unknown = error.constructor?.name;
   if (isGaxiosError(error) || matches(/^ApiError/, className)) {
     return diagnoseRest(error as RestError);
@@ -50,7 +49,7 @@ function isGaxiosError(error: unknown): boolean {
   return isObject(error) && Symbol.for('gaxios-gaxios-error') in error;
 }
 
-function diagnoseRest(error: RestError): Diagnosis {
+function diagnoseRest(error: RestError): Reading {
   const { response, config } = error;
   const status = response && statusOf(response);
   // gaxios has the body in `data`, or in the message if it was a stream; Cloud Storage in `body`.

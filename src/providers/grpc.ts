@@ -1,5 +1,5 @@
-import { matches } from '../retry/network.ts';
-import { type Classifier, createClassifier, type Diagnosis } from './classifier.ts';
+import { matches } from '../classify/foreign.ts';
+import { type Classifier, createClassifier, type Reading } from './classifier.ts';
 
 interface GrpcError {
   code?: unknown;
@@ -29,7 +29,7 @@ const CUT_OFF = /^Bandwidth exhausted/;
 /** `shouldRetry` for @grpc/grpc-js. Give the client `'grpc.enable_retries': 0`. */
 export const grpc: Classifier = /* @__PURE__ */ createClassifier(diagnoseGrpc);
 
-export function diagnoseGrpc(error: GrpcError): Diagnosis | undefined {
+export function diagnoseGrpc(error: GrpcError): Reading | undefined {
   const trailers = error.metadata?.getMap?.();
   return trailers && diagnoseStatus(error, trailers);
 }
@@ -38,7 +38,7 @@ export function diagnoseGrpc(error: GrpcError): Diagnosis | undefined {
 export function diagnoseStatus(
   { code, details, statusDetails }: GrpcError,
   trailers: Record<string, unknown> = {},
-): Diagnosis | undefined {
+): Reading | undefined {
   if (typeof code !== 'number') return undefined;
   // A server that passes on the error of its own downstream call is given away by its trailers.
   const isLocal = Object.keys(trailers).length === 0;
@@ -56,7 +56,7 @@ export function diagnoseStatus(
   return { ...diagnosis, after: Number(delay.seconds ?? 0) * 1000 + (delay.nanos ?? 0) / 1e6 };
 }
 
-function readCode(code: number, details: unknown, isLocal: boolean): Diagnosis {
+function readCode(code: number, details: unknown, isLocal: boolean): Reading {
   switch (code) {
     case ABORTED:
       return { outcome: 'not-applied' };

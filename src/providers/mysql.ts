@@ -1,7 +1,6 @@
-import { type ForeignError, findInCauses } from '../retry/errors.ts';
-import { matches } from '../retry/network.ts';
-import { type Classifier, createClassifier, type Diagnosis } from './classifier.ts';
-import { diagnoseSql, findTrouble, type Trouble } from './sql.ts';
+import { type ForeignError, findInCauses, matches } from '../classify/foreign.ts';
+import { type Classifier, createClassifier, type Reading } from './classifier.ts';
+import { findTrouble, readSql, type Trouble } from './sql.ts';
 
 /** By number, because mysql2 gives MySQL's names to MariaDB's errors. */
 const BY_ERRNO: Record<number, Trouble> = {
@@ -44,8 +43,8 @@ export function mysqlTrouble(error: unknown): Trouble | undefined {
   return findTrouble(error, recognise);
 }
 
-export function diagnoseMysql(error: unknown): Diagnosis | undefined {
-  return diagnoseSql(mysqlTrouble(error), findInCauses(error, sqlStateOf));
+export function readMysql(error: unknown): Reading | undefined {
+  return readSql(mysqlTrouble(error), findInCauses(error, sqlStateOf));
 }
 
 /**
@@ -53,4 +52,4 @@ export function diagnoseMysql(error: unknown): Diagnosis | undefined {
  * an ORM that keeps mysql2's error as a `cause`. It retries conflicts, a read-only server and
  * failures to connect. A lost connection is `'unsafe'`, unless you use `mysql.idempotent`.
  */
-export const mysql: Classifier = /* @__PURE__ */ createClassifier(diagnoseMysql);
+export const mysql: Classifier = /* @__PURE__ */ createClassifier(readMysql);

@@ -1,15 +1,17 @@
-import { wasNeverSent } from '../retry/delivery.ts';
-import { hasBadCertificate } from '../retry/network.ts';
-import type { Diagnosis } from './classifier.ts';
+import { hasBadCertificate } from '../classify/network.ts';
+import { wasNeverSent } from '../classify/socket.ts';
+import { readStatus } from '../classify/status.ts';
+import type { Reading } from './classifier.ts';
 
-export type Outcome = Diagnosis['outcome'];
+export type Outcome = Reading['outcome'];
 
 /** What the status behind an SDK's error proves. With a 2xx, only the answer was lost. */
 export function outcomeOfStatus(status: number): Outcome {
-  if (status === 429) return 'not-applied';
-  if (status === 501) return 'permanent';
   // APIs send 408 when their own work times out, not only when a request fails to arrive.
-  return status < 300 || status === 408 || status >= 500 ? 'ambiguous' : 'permanent';
+  if (status < 300 || status === 408) return 'ambiguous';
+  const { retryable, applied } = readStatus(status);
+  if (!retryable) return 'permanent';
+  return applied === 'no' ? 'not-applied' : 'ambiguous';
 }
 
 /** What the failure of a request that got no answer proves. */

@@ -1,7 +1,6 @@
-import { type ForeignError, findInCauses } from '../retry/errors.ts';
-import { matches } from '../retry/network.ts';
-import { type Classifier, createClassifier, type Diagnosis } from './classifier.ts';
-import { diagnoseSql, findTrouble, type Trouble } from './sql.ts';
+import { type ForeignError, findInCauses, matches } from '../classify/foreign.ts';
+import { type Classifier, createClassifier, type Reading } from './classifier.ts';
+import { findTrouble, readSql, type Trouble } from './sql.ts';
 
 const BY_SQLSTATE: Record<string, Trouble> = {
   '40001': 'conflict', // serialization_failure
@@ -51,8 +50,8 @@ export function postgresTrouble(error: unknown): Trouble | undefined {
   return findTrouble(error, recognise);
 }
 
-export function diagnosePostgres(error: unknown): Diagnosis | undefined {
-  return diagnoseSql(postgresTrouble(error), findInCauses(error, sqlStateOf));
+export function readPostgres(error: unknown): Reading | undefined {
+  return readSql(postgresTrouble(error), findInCauses(error, sqlStateOf));
 }
 
 /**
@@ -60,4 +59,4 @@ export function diagnosePostgres(error: unknown): Diagnosis | undefined {
  * that keeps pg's error as a `cause`. It retries conflicts, a read-only server and failures to
  * connect. A lost connection is `'unsafe'`, unless you use `postgres.idempotent`.
  */
-export const postgres: Classifier = /* @__PURE__ */ createClassifier(diagnosePostgres);
+export const postgres: Classifier = /* @__PURE__ */ createClassifier(readPostgres);

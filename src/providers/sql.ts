@@ -1,6 +1,6 @@
-import { isSocketFailure, wasNeverSent } from '../retry/delivery.ts';
-import { type ForeignError, findInCauses } from '../retry/errors.ts';
-import type { Diagnosis } from './classifier.ts';
+import { type ForeignError, findInCauses } from '../classify/foreign.ts';
+import { isSocketFailure, wasNeverSent } from '../classify/socket.ts';
+import type { Reading } from './classifier.ts';
 
 /**
  * The ways in which a database fails and may do better next time.
@@ -30,15 +30,15 @@ export function findTrouble(
 }
 
 /** A server on a Unix socket removes the file while it restarts. */
-function isMissingSocketFile(link: ForeignError & { syscall?: unknown }): boolean {
+function isMissingSocketFile(link: ForeignError): boolean {
   return link.code === 'ENOENT' && link.syscall === 'connect';
 }
 
 /** `sqlState` is that of the error which the server sent, if it sent one. */
-export function diagnoseSql(
+export function readSql(
   trouble: Trouble | undefined,
   sqlState: string | undefined,
-): Diagnosis | undefined {
+): Reading | undefined {
   if (trouble) return { outcome: trouble === 'lost' ? 'ambiguous' : 'not-applied' };
   if (!sqlState) return undefined;
   return INCONCLUSIVE.test(sqlState)

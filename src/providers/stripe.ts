@@ -1,7 +1,7 @@
-import type { ForeignError } from '../retry/errors.ts';
-import { parseHint, readHeader } from '../retry/hints.ts';
-import { matches } from '../retry/network.ts';
-import { type Classifier, createClassifier, type Diagnosis } from './classifier.ts';
+import type { ForeignError } from '../classify/foreign.ts';
+import { matches } from '../classify/foreign.ts';
+import { parseHint, readHeader } from '../classify/hints.ts';
+import { type Classifier, createClassifier, type Reading } from './classifier.ts';
 import { afterHiddenRequests, type Outcome, outcomeOfSilence, outcomeOfStatus } from './outcome.ts';
 
 interface StripeError extends ForeignError {
@@ -19,9 +19,9 @@ const RETRIED = /Request was retried/;
  * `httpClient: Stripe.createFetchHttpClient()`. Use `stripe.idempotent` for a write only with an
  * `idempotencyKey` that is the same on every attempt.
  */
-export const stripe: Classifier = /* @__PURE__ */ createClassifier(diagnose);
+export const stripe: Classifier = /* @__PURE__ */ createClassifier(readError);
 
-function diagnose(error: StripeError): Diagnosis | undefined {
+function readError(error: StripeError): Reading | undefined {
   if (!('rawType' in error || matches(/^Stripe\w*Error$/, error.type))) return undefined;
   const { statusCode, code, message, detail } = error;
   const headers = error.headers ?? {};

@@ -1,7 +1,7 @@
-import type { ForeignError } from '../retry/errors.ts';
-import { readHeader } from '../retry/hints.ts';
-import { matches } from '../retry/network.ts';
-import { type Classifier, createClassifier, type Diagnosis } from './classifier.ts';
+import type { ForeignError } from '../classify/foreign.ts';
+import { matches } from '../classify/foreign.ts';
+import { readHeader } from '../classify/hints.ts';
+import { type Classifier, createClassifier, type Reading } from './classifier.ts';
 import { outcomeOfSilence, outcomeOfStatus } from './outcome.ts';
 
 interface TwilioError extends ForeignError {
@@ -14,9 +14,9 @@ const EXCEPTION = /^(RestException|TwilioServiceException)/;
 const TOO_MANY_REQUESTS = 20429;
 
 /** `shouldRetry` for the Twilio SDK. Leave the client's `autoRetry` off. */
-export const twilio: Classifier = /* @__PURE__ */ createClassifier(diagnose);
+export const twilio: Classifier = /* @__PURE__ */ createClassifier(readError);
 
-function diagnose(error: TwilioError): Diagnosis | undefined {
+function readError(error: TwilioError): Reading | undefined {
   const { status, code, config } = error;
   if (code === TOO_MANY_REQUESTS) return { outcome: 'not-applied' };
   const isAnswer = 'moreInfo' in error || matches(EXCEPTION, error.constructor?.name);

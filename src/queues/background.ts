@@ -1,4 +1,6 @@
-import { onAbort } from '../retry/abort.ts';
+import { diagnoseAs } from '../classify/classify.ts';
+import { linkSignals } from '../retry/abort.ts';
+import type { Adapter } from '../retry/adapter.ts';
 import type { Clock } from '../retry/clock.ts';
 import { execute } from '../retry/loop.ts';
 import { DEFAULT_POLICY, type Policy } from '../retry/policy.ts';
@@ -16,12 +18,21 @@ export function couldNot(what: string, cause: unknown): Error {
 /** A controller that also aborts with `parent`. Abort it when done, so that `parent` forgets it. */
 export function follow(parent: AbortSignal | undefined): AbortController {
   const controller = new AbortController();
-  if (parent?.aborted) controller.abort(parent.reason);
-  else if (parent) {
-    const forget = onAbort(parent, () => controller.abort(parent.reason));
-    onAbort(controller.signal, forget);
-  }
+  const unlink = linkSignals([parent], (reason) => controller.abort(reason));
+  linkSignals([controller.signal], unlink);
   return controller;
+}
+
+/** `step` as a task that belongs to no caller, and is retried after the errors that `isRetried` picks. */
+export function upkeep<T>(
+  step: () => Promise<T> | T,
+  isRetried: (error: unknown) => boolean,
+): Adapter<T> {
+  return {
+    attempt: () => step(),
+    diagnose: (error) => diagnoseAs(error, isRetried(error)),
+    isBackground: true,
+  };
 }
 
 /** A consumer's dealings with its broker: they are retried until they work, and never throw at it. */
@@ -41,7 +52,6 @@ export class Background {
       maxRetryAfter: Infinity,
       jitter: 'equal',
       attemptTimeout: STEP_TIMEOUT,
-      classify: () => true,
     };
   }
 
@@ -85,7 +95,10 @@ export class Background {
 
   /** Waits for a step of shutting down, whose failure changes nothing, but not for ever. */
   async finish(step: () => Promise<unknown>): Promise<void> {
-    await execute(step, { ...this.policy, maxAttempts: 1 }).catch(() => {});
+    await execute(
+      upkeep(step, () => false),
+      { ...this.policy, maxAttempts: 1 },
+    ).catch(() => {});
   }
 
   private async repeat<T>(
@@ -95,12 +108,15 @@ export class Background {
     overrides?: Partial<Policy>,
   ): Promise<T> {
     try {
-      return await execute(work, {
-        ...this.policy,
-        ...overrides,
-        ...(signal.aborted ? { maxAttempts: 1 } : { signal }),
-        onRetry: ({ error }) => void this.report(couldNot(what, error)),
-      });
+      return await execute(
+        upkeep(work, () => true),
+        {
+          ...this.policy,
+          ...overrides,
+          ...(signal.aborted ? { maxAttempts: 1 } : { signal }),
+          onRetry: ({ error }) => void this.report(couldNot(what, error)),
+        },
+      );
     } catch (error) {
       throw couldNot(what, error);
     }

@@ -1,5 +1,6 @@
 import { onAbort } from '../retry/abort.ts';
-import { succeedsWithin } from '../retry/clock.ts';
+import { withoutScope } from '../retry/scope.ts';
+import { succeedsWithin } from '../retry/within.ts';
 import { follow } from './background.ts';
 import type { Worker } from './worker.ts';
 
@@ -28,7 +29,12 @@ interface Subscription {
 const STEADY = 10_000;
 
 /** Subscribes, and does so again whenever the subscription breaks. Only a first failure rejects. */
-export async function startConsumer<M>(worker: Worker<M>, subscribe: Subscribe): Promise<Consumer> {
+export function startConsumer<M>(worker: Worker<M>, subscribe: Subscribe): Promise<Consumer> {
+  // A consumer outlives the attempt or the request in which it is started.
+  return withoutScope(() => start(worker, subscribe));
+}
+
+async function start<M>(worker: Worker<M>, subscribe: Subscribe): Promise<Consumer> {
   const { background, policy } = worker;
   policy.signal?.throwIfAborted();
   const stopping = follow(policy.signal);

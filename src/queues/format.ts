@@ -1,6 +1,6 @@
 // What dasi leaves in a broker. Messages outlive deployments, so none of this may change its
 // meaning: docs/queue-format.md describes it.
-import { isObject } from '../retry/errors.ts';
+import { isObject } from '../classify/foreign.ts';
 
 export const ATTEMPTS = 'dasi-attempts';
 export const WAITED = 'dasi-waited';

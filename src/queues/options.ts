@@ -66,6 +66,11 @@ export interface ConsumeOptions<M>
    */
   signal?: AbortSignal | undefined;
   /**
+   * The handler is safe to repeat even after an `'unsafe'` error, so that too is redelivered.
+   * @default false
+   */
+  idempotent?: boolean | undefined;
+  /**
    * `false` or `'unsafe'` dead-letters the message now; `{ after }` sets the least wait.
    * @default every failure is redelivered
    */

@@ -1,7 +1,8 @@
 import { delayBefore } from '../backoff/delay.ts';
 import type { Schedule } from '../backoff/schedule.ts';
+import { type Health, isUnwell } from '../classify/diagnosis.ts';
 import { onAbort } from '../retry/abort.ts';
-import type { Health } from '../retry/gate.ts';
+import { instant } from '../retry/instant.ts';
 import type { TrafficGauge } from '../retry/options.ts';
 import type { QueuePolicy } from './options.ts';
 
@@ -81,8 +82,8 @@ export class Throttle implements TrafficGauge {
 
   leave(attempt: number, health: Health): void {
     this.free++;
-    if (health === 'bad' && this.settings.pacing) this.countFailure(attempt);
-    if (health === 'good' && this.failuresByAttempt.size) {
+    if (isUnwell(health) && this.settings.pacing && !instant.wait) this.countFailure(attempt);
+    if (health === 'well' && this.failuresByAttempt.size) {
       this.failuresByAttempt.clear();
       this.severity = 0;
     }

@@ -1,10 +1,10 @@
-import type { Health } from '../retry/gate.ts';
+import { createEvent } from '../retry/events.ts';
 import type { GiveUpReason } from '../retry/options.ts';
 import { check, FUNCTION } from '../retry/rules.ts';
 import { Background, couldNot } from './background.ts';
 import { fits, withNotesIfTheyFit } from './copying.ts';
-import { Decider, type Decision } from './decide.ts';
 import type { Delivery } from './delivery.ts';
+import { Dispatcher } from './disposition.ts';
 import { ATTEMPTS, REASON, reasonFor, WAITED } from './format.ts';
 import { Lineup } from './lineup.ts';
 import type { Handler, QueuePolicy } from './options.ts';
@@ -14,9 +14,10 @@ import { Throttle } from './throttle.ts';
 export class Worker<M> {
   readonly policy: QueuePolicy<M>;
   readonly background: Background;
-  private readonly decider: Decider<M>;
+  private readonly dispatcher: Dispatcher<M>;
   private readonly throttle: Throttle;
   private readonly lineup: Lineup;
+  private maxAttempts: number;
   private inHand = 0;
   private readonly whenIdle: (() => void)[] = [];
 
@@ -24,16 +25,22 @@ export class Worker<M> {
     check('the handler', handler, FUNCTION);
     this.policy = policy;
     this.background = new Background(policy);
-    this.decider = new Decider(handler, policy, this.background);
+    this.maxAttempts = policy.maxAttempts;
+    this.dispatcher = new Dispatcher(handler, policy, this.background);
     this.throttle = new Throttle(policy);
     this.lineup = new Lineup(policy.clock);
     policy.observer?.onTraffic?.(this.throttle);
   }
 
+  /** For a broker that would itself give up on a message after so many attempts. */
+  limitAttempts(most: number): void {
+    this.maxAttempts = Math.min(this.maxAttempts, most);
+  }
+
   /** Never rejects. False means that the message is as it was, for the broker to deliver again. */
   async handle(delivery: Delivery<M>): Promise<boolean> {
     const { attempt, recounted } = delivery;
-    const { maxAttempts } = this.policy;
+    const { maxAttempts } = this;
     this.inHand++;
     try {
       // One recount proves little: a consumer that stops hands back messages that it never began.
@@ -62,16 +69,16 @@ export class Worker<M> {
     const { attempt, signal, turn = signal } = delivery;
     const admitted = this.throttle.enter(attempt, turn);
     if (admitted !== true && !(await admitted)) return false;
-    const decision = await this.decider.attempt(delivery.message, attempt);
-    this.throttle.leave(attempt, healthOf(decision));
+    const disposition = await this.dispatcher.attempt(delivery.message, attempt, this.maxAttempts);
+    this.throttle.leave(attempt, disposition.health);
 
-    switch (decision.action) {
+    switch (disposition.action) {
       case 'acknowledge':
         return this.acknowledge(delivery);
       case 'redeliver':
-        return this.redeliver(delivery, decision.error, delivery.roundUp(decision.delay));
+        return this.redeliver(delivery, disposition.error, delivery.roundUp(disposition.delay));
       case 'dead-letter':
-        return this.deadLetter(delivery, decision.error, decision.reason);
+        return this.deadLetter(delivery, disposition.error, disposition.reason);
       case 'release':
         return false;
     }
@@ -95,10 +102,10 @@ export class Worker<M> {
       return this.deadLetter(delivery, error, 'permanent');
     }
     const { name, observer, onRetry } = this.policy;
-    const event = { name, error, attempt, waited, delay };
+    const event = { name, error, attempt, waited, held: 0, delay };
     await this.tell('onRetry', () => {
-      observer?.onRetry?.(event);
-      return onRetry?.({ ...event, message });
+      observer?.onRetry?.(createEvent(event));
+      return onRetry?.(createEvent({ ...event, message }));
     });
     return true;
   }
@@ -116,10 +123,10 @@ export class Worker<M> {
     await this.background.persist('dead-letter a message', step, signal);
     await this.acknowledge(delivery);
     const { name, observer, onGiveUp } = this.policy;
-    const event = { name, error, attempt, waited, reason };
+    const event = { name, error, attempt, waited, held: 0, reason };
     await this.tell('onGiveUp', () => {
-      observer?.onGiveUp?.(event);
-      return onGiveUp?.({ ...event, message });
+      observer?.onGiveUp?.(createEvent(event));
+      return onGiveUp?.(createEvent({ ...event, message }));
     });
     return true;
   }
@@ -131,10 +138,4 @@ export class Worker<M> {
       this.background.report(couldNot(`call ${name}`, error));
     }
   }
-}
-
-function healthOf(decision: Decision): Health {
-  if (decision.action === 'acknowledge') return 'good';
-  if (decision.action === 'release') return 'unknown';
-  return decision.action === 'dead-letter' && decision.reason === 'permanent' ? 'unknown' : 'bad';
 }

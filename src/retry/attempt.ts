@@ -1,32 +1,150 @@
+import type { Cancellation } from './cancellation.ts';
+import { type Clock, scheduleTimeout } from './clock.ts';
+import { TimeoutError } from './errors.ts';
+import type { Permit } from './limiter.ts';
 import type { AttemptContext } from './options.ts';
+import { currentTurn, nextInSequence } from './order.ts';
+import { type Policy, signalsOf } from './policy.ts';
+import { enclosingScope, openScopes, owners, Scope } from './scope.ts';
+import type { Write } from './write.ts';
 
-/** One try. Users see it as an `AttemptContext`; the other members are for adapters. */
-export class Attempt implements AttemptContext {
-  declare readonly attempt: number;
-  /** Made on demand, as one costs many times the rest of a successful call. */
+type SignalSource = { readonly signal: AbortSignal };
+
+const LAZY_SIGNAL: ProxyHandler<Record<PropertyKey, unknown>> = {
+  get: (fields, name) =>
+    name === 'signal' ? (fields.signal as SignalSource).signal : fields[name],
+};
+
+/**
+ * `fields`, with a `signal` that is made when it is first read, since one costs as much as thirty
+ * calls. A getter would not do: spreading drops an inherited one, and an own one is slow to add.
+ */
+export function withLazySignal<T extends { signal: SignalSource }>(
+  fields: T,
+): Omit<T, 'signal'> & SignalSource {
+  return new Proxy(fields, LAZY_SIGNAL) as never;
+}
+
+/** One try of a call: its scope, its permit and its time limit. */
+export class Attempt extends Scope {
+  /** From 1. */
+  declare readonly number: number;
+  /** Its place in the order of events, and the turn of the event loop in which it began. */
+  declare readonly began: number;
+  declare readonly turn: Promise<void>;
+  declare permit: Permit | undefined;
+  /** The record of its call's write, for the adapter to keep up to date. */
+  declare write?: Write;
   declare controller?: AbortController;
-  /** While true, a timeout aborts the signal but the call still waits for the attempt's outcome. */
-  declare mustSettle?: boolean;
-  readonly #cutoff: { listen(): void } | undefined;
+  /** Ends the wait for the operation, unless the adapter has to see how it ends. */
+  declare abandon?: ((error: unknown) => void) | undefined;
+  declare operation?: Promise<unknown> | undefined;
+  declare cancellation?: Cancellation | undefined;
+  declare private timer?: { left(): number; cancel(): void };
+  /** Operations that have been abandoned and still run. The scope binds them until they settle. */
+  declare private stragglers?: number;
 
-  constructor(attempt: number, cutoff: { listen(): void } | undefined) {
-    this.attempt = attempt;
-    this.#cutoff = cutoff;
+  constructor(
+    number: number,
+    parent: Scope | undefined,
+    isIdempotent: boolean,
+    isLimited: boolean,
+  ) {
+    super(parent, isIdempotent, isLimited);
+    this.number = number;
+    this.began = nextInSequence();
+    this.turn = currentTurn();
+    this.permit = undefined;
+  }
+
+  /** What a user's operation is given. */
+  get context(): AttemptContext {
+    return withLazySignal({ attempt: this.number, signal: this });
   }
 
   get signal(): AbortSignal {
-    this.controller ??= new AbortController();
-    this.#cutoff?.listen();
+    if (!this.controller) {
+      this.controller = new AbortController();
+      owners.set(this.controller.signal, this);
+      if (this.abort) this.controller.abort(this.abort.reason);
+      this.cancellation?.listen();
+    }
     return this.controller.signal;
   }
 
-  /** `signal`, unless the call has no signal or timeout that could abort it. */
+  /** `signal`, unless nothing could abort it. */
   get signalIfAbortable(): AbortSignal | undefined {
-    return this.#cutoff && this.signal;
+    return this.isLimited ? this.signal : undefined;
   }
 
-  abort(reason: unknown): void {
-    this.controller ??= new AbortController();
-    this.controller.abort(reason);
+  /** Whether running its operation again could apply one of the writes inside it a second time. */
+  get leftWriteInDoubt(): boolean {
+    const { writes } = this;
+    if (!writes) return false;
+    const { unknown, undecided, applied, pending } = writes;
+    // An abort has ended the writes that were not yet sent. Without one they may still go out.
+    return !!(unknown || undecided || (this.timedOut && applied) || (!this.abort && pending));
   }
+
+  override timeLeft(): number {
+    const left = this.cancellation?.ownTimeLeft() ?? Infinity;
+    return Math.min(left, this.timer?.left() ?? left);
+  }
+
+  override listen(listener: () => void): () => void {
+    this.cancellation?.listen();
+    return super.listen(listener);
+  }
+
+  limitTo(timeout: number, clock: Clock): void {
+    const deadline = clock.now() + timeout;
+    const expire = (): void =>
+      this.timeOut(new TimeoutError(`The attempt timed out after ${timeout} ms`));
+    this.timer = {
+      left: () => deadline - clock.now(),
+      cancel: scheduleTimeout(clock, expire, timeout),
+    };
+  }
+
+  /** Aborts its signal and the calls inside it. */
+  cancel(reason: unknown): void {
+    if (this.abort) return;
+    this.abort = { reason };
+    this.controller?.abort(reason);
+    this.notify();
+  }
+
+  timeOut(error: TimeoutError): void {
+    this.timedOut = true;
+    owners.set(error, this);
+    this.cancel(error);
+    this.abandon?.(error);
+  }
+
+  /** Keeps the scope open for work that the attempt no longer waits for. */
+  keepOpenUntil(work: PromiseLike<unknown>): void {
+    this.stragglers = (this.stragglers ?? 0) + 1;
+    const settled = (): void => {
+      if (!--(this.stragglers as number)) this.close();
+    };
+    work.then(settled, settled);
+  }
+
+  /** The attempt is over: from here on nothing times it out or aborts its signal. */
+  end(): void {
+    if (this.isLimited) {
+      this.timer?.cancel();
+      if (this.timedOut && this.operation) this.keepOpenUntil(this.operation);
+      this.cancellation = this.operation = this.abandon = undefined;
+    }
+    if (!this.stragglers) this.close();
+  }
+}
+
+/** For work that outlasts a call made now: its signals, and those of the attempts around it. */
+export function signalsAround(policy: Policy): AbortSignal[] {
+  const inherited = openScopes(enclosingScope(policy.signal)).map(
+    (scope) => (scope as Partial<Attempt>).signalIfAbortable,
+  );
+  return [...signalsOf(policy), ...inherited.filter((signal) => !!signal)];
 }

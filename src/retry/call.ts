@@ -1,127 +1,312 @@
+import type { Verdict } from '../classify/classify.ts';
+import type { Health } from '../classify/diagnosis.ts';
+import type { Adapter } from './adapter.ts';
 import { Attempt } from './attempt.ts';
+import { Cancellation } from './cancellation.ts';
 import { type Clock, systemClock } from './clock.ts';
-import { Cutoff, type Interrupt } from './cutoff.ts';
-import type { Gate, Health } from './gate.ts';
-import { nextMoment } from './ledger.ts';
-import type { GiveUpReason } from './options.ts';
+import { NotReadyError, permanent, TimeoutError } from './errors.ts';
+import { checkVerdict } from './failure.ts';
+import type {
+  Dependency,
+  Permit,
+  PermitRequest,
+  Refusal,
+  Sample,
+  Wait,
+  Waiter,
+} from './limiter.ts';
+import type { Operation } from './options.ts';
+import { currentTurn, nextInSequence } from './order.ts';
 import type { Policy } from './policy.ts';
+import { enclosingScope, openScopes, owners, runIn, type Scope } from './scope.ts';
+import { Write } from './write.ts';
 
-/** An operation as adapters write it, with the whole `Attempt` in view. */
-export type Work<T> = (attempt: Attempt) => T | PromiseLike<T>;
+/** What a call tries: a user's operation, or an adapter's work. */
+export type Task<T> = Operation<T> | Adapter<T>;
+
+/** Why a call may not go on, whatever its last failure was. */
+export type Interruption = 'aborted' | 'timeout' | Refusal;
+
+/** What a wait gives if the call was interrupted first. */
+export const INTERRUPTED: unique symbol = Symbol();
+
+const NO_ADAPTER = {};
+const NO_SCOPES: Scope[] = [];
+const WELL: Sample = { health: 'well' };
 
 /**
- * The state of one call. What follows a failure is the loop's business.
- * Fields are only declared, because initialisers slow every call down.
+ * One call's resources: its permits, its running attempt and whatever it is waiting for. How it ends
+ * is the loop's business. Fields are only declared, because initialisers slow every call down.
  */
-export class Call<T = unknown> {
-  declare readonly work: Work<T>;
+export class Call<T = unknown> implements PermitRequest, Waiter {
+  declare readonly task: Task<T>;
+  declare readonly adapter: Partial<Adapter<T>>;
   declare readonly policy: Partial<Policy>;
-  declare gate: Gate | undefined;
-  /** The gate's own notes on this call. */
-  declare ticket: unknown;
+  declare readonly dependency: Dependency | undefined;
+  /** Its place in the order of events. */
+  declare readonly began: number;
+  declare parent: Scope | undefined;
+  /** Present only if something can end the call early. */
+  declare readonly cancellation: Cancellation | undefined;
+  declare write?: Write;
   declare attempts: number;
-  /** The ledger's moment at which the latest attempt began. */
-  declare moment: number;
-  /** The attempt in progress. */
   declare running: Attempt | undefined;
-  /** Set once there are to be no more attempts. */
-  declare reason: GiveUpReason | 'aborted' | undefined;
+  declare health: Health | undefined;
+  declare waited: number;
+  declare held: number;
+  /** Milliseconds spent held before the first attempt. */
+  declare queued?: number;
   /** The last error. */
-  declare error: unknown;
-  declare private unreported: boolean;
-  /** Present only if something can cut the call short. */
-  declare cutoff: Cutoff | undefined;
+  declare error?: unknown;
+  declare private timeout?: TimeoutError;
+  declare private refusal?: Refusal;
+  /** Its permit from `dependency.calls`, and one from `dependency.attempts` that is yet to be used. */
+  declare private place: Permit | undefined;
+  declare private permit: Permit | undefined;
+  /** Has the wait in progress check whether it is to end. */
+  declare private wake?: (() => void) | undefined;
 
-  constructor(work: Work<T>, policy: Partial<Policy>, gate: Gate | undefined) {
-    this.work = work;
+  constructor(task: Task<T>, policy: Partial<Policy>, dependency: Dependency | undefined) {
+    const adapter: Partial<Adapter<T>> = typeof task === 'function' ? NO_ADAPTER : task;
+    const parent = adapter.isBackground ? undefined : enclosingScope(policy.signal);
+    this.task = task;
+    this.adapter = adapter;
     this.policy = policy;
-    this.gate = gate;
-    this.attempts = this.moment = 0;
-    this.unreported = false;
-    this.ticket = this.running = this.reason = this.error = this.cutoff = undefined;
-    if (policy.signal || policy.attemptTimeout || policy.totalTimeout)
-      this.cutoff = new Cutoff(this);
+    this.dependency = dependency;
+    this.began = nextInSequence();
+    this.parent = parent;
+    this.attempts = this.waited = this.held = 0;
+    this.running = this.health = this.place = this.permit = this.cancellation = undefined;
+    if (dependency) dependency.counts.calls++;
+    if (adapter.isWrite) this.write = new Write('pending', parent);
+
+    const limits = parent ? openScopes(parent).filter((scope) => scope.isLimited) : NO_SCOPES;
+    if (limits.length || policy.signal || policy.totalTimeout) {
+      this.cancellation = new Cancellation(policy, limits, this.clock, this);
+      // An outer attempt that times out must hear at once what `shouldRetry` makes of that.
+      if (policy.shouldRetry) this.cancellation.listen();
+    }
   }
 
   get clock(): Clock {
     return this.policy.clock ?? systemClock;
   }
 
-  /**
-   * Makes the next attempt. If the call has stopped, it rejects and leaves `running` unset. The
-   * work is called from here, since every frame above it is paid for in each error's stack trace.
-   */
-  attempt(): Promise<T> {
-    if (!this.reason) this.gate?.attemptStarting(this);
-    if (this.reason) return Promise.reject();
-    const { work } = this;
-    const attempt = new Attempt(++this.attempts, this.cutoff);
-    this.running = attempt;
-    this.unreported = true;
-    this.moment = nextMoment();
-    const race = this.cutoff?.limit<T>(attempt);
-    let outcome: Promise<T>;
-    try {
-      outcome = Promise.resolve(work(attempt));
-    } catch (error) {
-      outcome = Promise.reject(error);
+  /** Whether an abort or a deadline has ended the call, so that even its callbacks are cut short. */
+  get cancelled(): 'aborted' | 'timeout' | undefined {
+    const { cancellation } = this;
+    return cancellation?.abort ? 'aborted' : cancellation?.expiry && 'timeout';
+  }
+
+  /** Why the call is to make no further attempt. */
+  get interruption(): Interruption | undefined {
+    const { attempts, cancellation } = this;
+    return (
+      this.cancelled ??
+      this.refusal ??
+      (attempts ? cancellation?.stopReason(!!this.adapter.isWrite) : undefined) ??
+      // A permit in hand may be the very probe for which the breaker is refusing others.
+      (this.permit ? undefined : this.dependency?.refusal(attempts))
+    );
+  }
+
+  /** The error of a call whose deadline has passed. */
+  get timeoutError(): TimeoutError {
+    const limit = this.cancellation?.expiry === 'own' ? 'totalTimeout' : "its scope's timeout";
+    this.timeout ??= new TimeoutError(`The call ran out of ${limit}`, { cause: this.error });
+    return this.timeout;
+  }
+
+  /** Gets the permits for the next attempt, or says why not. After a promise, ask again. */
+  acquire(): Interruption | Promise<unknown> | undefined {
+    const { dependency } = this;
+    for (;;) {
+      const { interruption } = this;
+      if (interruption || this.permit || !dependency) return interruption;
+      const answer = (this.place ? dependency.attempts : dependency.calls).acquire(this);
+      if (typeof answer === 'function') return this.hold(answer);
+      this.accept(answer);
     }
-    return race ? race(outcome) : outcome;
+  }
+
+  private hold(wait: Wait<Permit | Refusal>): Promise<unknown> {
+    const since = this.clock.now();
+    const counted = (end: () => void): void => {
+      const held = this.clock.now() - since;
+      if (this.attempts) {
+        this.held += held;
+        this.waited += held;
+      } else {
+        this.queued = (this.queued ?? 0) + held;
+      }
+      end();
+    };
+    return this.wait<void>((done) => {
+      const cancel = wait((answer) => {
+        this.accept(answer);
+        counted(done);
+      });
+      return () => counted(cancel);
+    });
+  }
+
+  private accept(answer: Permit | Refusal): void {
+    if (typeof answer === 'string') this.refusal = answer;
+    else if (this.place) this.permit = answer;
+    else this.place = answer;
+  }
+
+  refuse(refusal: Refusal): void {
+    this.refusal = refusal;
+    this.wake?.();
+  }
+
+  /** Makes the next attempt. */
+  attempt(): Promise<T> {
+    const { task, policy, cancellation, dependency } = this;
+    const isLimited = !!(cancellation || policy.attemptTimeout);
+    const attempt = new Attempt(++this.attempts, this.parent, !!policy.idempotent, isLimited);
+    this.running = attempt;
+    attempt.permit = this.permit;
+    this.permit = undefined;
+    if (this.write) attempt.write = this.write;
+    if (dependency) {
+      dependency.counts.inFlight++;
+      if (this.attempts > 1) dependency.counts.retries++;
+    }
+    if (!isLimited) return start(task, policy, attempt);
+
+    attempt.cancellation = cancellation;
+    if (policy.attemptTimeout) attempt.limitTo(policy.attemptTimeout, this.clock);
+    const canTimeOut = policy.attemptTimeout || policy.totalTimeout || cancellation?.scopes.length;
+    if (!canTimeOut || this.adapter.mustSettle) return start(task, policy, attempt);
+    return new Promise((resolve, reject) => {
+      attempt.abandon = reject;
+      attempt.operation = start(task, policy, attempt);
+      // Async stack traces follow this chain only if `resolve` is passed as it is.
+      attempt.operation.then(resolve as () => void, reject);
+    });
+  }
+
+  /** Ends the running attempt. Its permit is still to be released. */
+  endAttempt(): Attempt {
+    const attempt = this.running as Attempt;
+    this.running = undefined;
+    attempt.end();
+    return attempt;
+  }
+
+  release(attempt: Attempt, sample: Sample): void {
+    const { permit } = attempt;
+    if (!permit) return;
+    attempt.permit = undefined;
+    (this.dependency as Dependency).counts.inFlight--;
+    permit.release(sample);
   }
 
   succeed(value: T): T {
-    this.reason = undefined;
-    this.settle();
-    this.report('good');
+    this.release(this.endAttempt(), WELL);
     this.close();
     return value;
   }
 
-  /** The attempt is over: from here on nothing times it out or aborts its signal. */
-  settle(): void {
-    this.running = undefined;
-    this.cutoff?.settle();
+  /** Asks `shouldRetry`. Until it answers, the attempts around the call must assume the worst. */
+  ask(error: unknown): Promise<Verdict> {
+    const verdict = (async () =>
+      checkVerdict(await this.policy.shouldRetry?.(error, { attempt: this.attempts })))();
+    const write = new Write('undecided', this.parent);
+    const answered = verdict.then(
+      (answer) => write.set(answer === 'unsafe' ? 'unknown' : 'none'),
+      () => write.set('none'),
+    );
+    for (const scope of write.scopes)
+      scope.verdicts = scope.verdicts?.then(() => answered) ?? answered;
+    return verdict;
   }
 
-  /** Tells the gate how the last attempt went, once. */
-  report(health: Health): void {
-    if (!this.unreported) return;
-    this.unreported = false;
-    this.gate?.attemptEnded(this, health);
-  }
-
-  /** Allows no more attempts. The first reason stands. */
-  stop(reason: GiveUpReason, error: unknown = this.error): void {
-    if (this.reason) return;
-    this.reason = reason;
-    this.error = error;
-  }
-
-  /**
-   * Waits until `begin` calls back, the caller aborts or `totalTimeout` runs out. In the last two
-   * cases the function that `begin` returned is called, even if it has already called back.
-   */
-  wait<V>(
-    begin: (resolve: (value: V) => void, reject: (error: unknown) => void) => Interrupt,
-  ): Promise<V | undefined> {
-    return new Promise((resolve, reject) => {
-      const cancel = begin(resolve, reject);
-      this.cutoff?.watch((cause) => {
-        cancel(cause);
-        resolve(undefined);
-      });
+  /** Waits until `begin` calls back, or until `isOver`. */
+  wait<V>(begin: Wait<V>, isOver?: () => unknown): Promise<V | typeof INTERRUPTED> {
+    // Only the wait for an attempt is the dependency's to end.
+    const waiting = isOver ? undefined : this.dependency?.waiting;
+    return new Promise((resolve) => {
+      let hasEnded = false;
+      const end = (result: V | typeof INTERRUPTED): void => {
+        if (hasEnded) return;
+        hasEnded = true;
+        this.wake = undefined;
+        waiting?.delete(this);
+        resolve(result);
+      };
+      const cancel = begin(end);
+      if (hasEnded) return;
+      waiting?.add(this);
+      this.wake = () => {
+        if (!(isOver ? isOver() : this.interruption)) return;
+        end(INTERRUPTED);
+        cancel();
+      };
+      this.cancellation?.listen();
+      this.wake?.();
     });
   }
 
-  /** Gives back whatever the call holds at the gate. */
-  leaveGate(): void {
-    this.report('unknown');
-    this.gate?.release(this);
-    this.gate = undefined;
+  /** Passes news from `cancellation` on to whatever is in progress. */
+  interrupt(): void {
+    const { abort, expiry } = this.cancellation as Cancellation;
+    const { running } = this;
+    // A timeout leads back to its attempt even through a signal that was only derived from it.
+    const timedOutAttempt = owners.get(abort?.reason as object);
+    this.parent ??= timedOutAttempt;
+    this.write?.reportTo(timedOutAttempt);
+    this.wake?.();
+    if (!running) return;
+
+    if (abort && !running.abort) {
+      if (timedOutAttempt && this.policy.shouldRetry) void this.ask(abort.reason);
+      running.cancel(abort.reason);
+    }
+    if (!expiry) return;
+    const expire = (): unknown => this.running === running && running.timeOut(this.timeoutError);
+    // The calls inside share the deadline, and their fallbacks get their chance first.
+    if (expiry === 'inherited' && running.listeners?.size) void currentTurn().then(expire);
+    else expire();
+  }
+
+  /** Gives back the permits that it holds: there will be no more attempts. */
+  releaseAll(): void {
+    const { permit, place } = this;
+    this.permit = this.place = undefined;
+    permit?.release();
+    place?.release();
+    if (this.write?.state === 'pending') this.write.set('none');
   }
 
   close(): void {
-    this.cutoff?.close();
-    this.leaveGate();
+    this.releaseAll();
+    this.cancellation?.close();
+    this.dependency?.callEnded();
   }
+}
+
+/** Runs the task inside its attempt's scope. */
+function start<T>(task: Task<T>, { until }: Partial<Policy>, attempt: Attempt): Promise<T> {
+  try {
+    const outcome = Promise.resolve(
+      typeof task === 'function'
+        ? runIn(attempt, task, attempt.context)
+        : runIn(attempt, (same) => task.attempt(same), attempt),
+    );
+    return until ? outcome.then((value) => accepted(value, until)) : outcome;
+  } catch (error) {
+    return Promise.reject(error);
+  }
+}
+
+async function accepted<T>(value: T, until: NonNullable<Policy['until']>): Promise<T> {
+  try {
+    if (await until(value)) return value;
+  } catch (error) {
+    throw permanent(error);
+  }
+  throw new NotReadyError(value);
 }

@@ -24,18 +24,19 @@ export const systemClock: Clock = {
   },
 };
 
-/** Whether `promise` is fulfilled within `limit` milliseconds. Never rejects. */
-export function succeedsWithin(
-  promise: PromiseLike<unknown>,
-  limit: number,
-  clock: Clock,
-): Promise<boolean> {
-  return new Promise((resolve) => {
-    const cancel = clock.schedule(() => resolve(false), limit);
-    const finish = (succeeded: boolean) => (): void => {
-      cancel();
-      resolve(succeeded);
-    };
-    promise.then(finish(true), finish(false));
-  });
+/** The most that a timeout is put off after a stall, in milliseconds. */
+const LONGEST_GRACE = 100;
+
+/**
+ * `clock.schedule` for a time limit. After the event loop has stalled, timers run before the
+ * replies that arrived meanwhile are read, so a timer that is late first lets those in.
+ */
+export function scheduleTimeout(clock: Clock, callback: () => void, delay: number): () => void {
+  const due = clock.now() + delay;
+  let cancel = clock.schedule(() => {
+    const lateness = clock.now() - due;
+    if (lateness >= 1) cancel = clock.schedule(callback, Math.min(lateness, LONGEST_GRACE));
+    else callback();
+  }, delay);
+  return () => cancel();
 }

@@ -1,3 +1,6 @@
+import { isObject } from '../classify/foreign.ts';
+import { shared } from './shared.ts';
+
 /** `attemptTimeout` or `totalTimeout` ran out. For the latter, `cause` is the last error. */
 export class TimeoutError extends Error {
   override name = 'TimeoutError';
@@ -15,50 +18,39 @@ export class NotReadyError<T = unknown> extends Error {
   }
 }
 
-export class PermanentError extends Error {
-  override name = 'PermanentError';
-}
+/** The wrappers that `permanent` has made. `instanceof` would miss those of another copy of dasi. */
+const permanents = shared('permanents', () => new WeakSet<object>());
 
 /**
  * `throw permanent(error)` ends the call at once, whatever `shouldRetry` says. The caller gets
  * `error` itself. If that is an object, every dasi call around this one ends too.
  */
 export function permanent(error: unknown): Error {
-  return error instanceof PermanentError
-    ? error
-    : new PermanentError('Not to be retried', { cause: error });
+  if (isPermanent(error)) return error;
+  const wrapper = new Error('Not to be retried', { cause: error });
+  wrapper.name = 'PermanentError';
+  permanents.add(wrapper);
+  return wrapper;
 }
 
-/** The fields that errors from other code may have. Nothing about them is promised. */
-export interface ForeignError {
-  name?: unknown;
-  message?: unknown;
-  code?: unknown;
-  cause?: unknown;
-  errors?: unknown;
-  status?: unknown;
-  statusCode?: unknown;
-  headers?: unknown;
-  response?: ForeignError | null;
+export function isPermanent(error: unknown): error is Error {
+  return permanents.has(error as object);
 }
 
-export function isObject(value: unknown): value is ForeignError {
-  return typeof value === 'object' ? !!value : typeof value === 'function';
-}
-
-/** Causes can form a cycle. */
-const DEEPEST_CAUSE = 16;
-
-/** The first truthy result of `look` on `error` and then on each of its causes. */
-export function findInCauses<R>(
-  error: unknown,
-  look: (link: ForeignError) => R | undefined,
-): R | undefined {
-  let link = error;
-  for (let depth = 0; isObject(link) && depth < DEEPEST_CAUSE; depth++) {
-    const found = look(link);
-    if (found) return found;
-    link = link.cause;
+/**
+ * An error of one call's own, in place of one that other calls may fail with too. It has the same
+ * class and fields. With `asCause`, or for a thrown primitive, its `cause` is the original.
+ */
+export function copyError(error: unknown, asCause?: boolean): Error {
+  if (!isObject(error)) return new Error('The call failed', { cause: error });
+  const copy = Object.setPrototypeOf(new Error(), Object.getPrototypeOf(error));
+  const fields = Object.getOwnPropertyDescriptors(error) as PropertyDescriptorMap;
+  // The getters of these may work on the original only, as a DOMException's do.
+  for (const name of ['name', 'message', 'code', 'stack', 'cause']) {
+    const value = name === 'cause' && asCause ? error : (error as Record<string, unknown>)[name];
+    const enumerable = !!fields[name]?.enumerable;
+    if (value !== undefined)
+      fields[name] = { value, enumerable, writable: true, configurable: true };
   }
-  return undefined;
+  return Object.defineProperties(copy, fields);
 }

@@ -1,152 +1,281 @@
+import { scheduleLength } from '../backoff/delay.ts';
 import type { Schedule } from '../backoff/schedule.ts';
-import { Call, type Work } from './call.ts';
-import { NotReadyError, permanent } from './errors.ts';
-import type { Gate } from './gate.ts';
-import { Judge } from './judge.ts';
-import type { FailureEvent, Verdict } from './options.ts';
+import { type Assessment, assess, callBack } from './assess.ts';
+import { Call, INTERRUPTED, type Interruption, type Task } from './call.ts';
+import { decideNext } from './decision.ts';
+import { copyError } from './errors.ts';
+import { createEvent } from './events.ts';
+import { instant } from './instant.ts';
+import type { Dependency, Sample } from './limiter.ts';
+import type { FailureEvent, GiveUpReason, Operation, RetryInfo } from './options.ts';
+import { markUnsafe, recordOutcome } from './outcome.ts';
 import { type Policy, policyForCall } from './policy.ts';
 import { check, FUNCTION } from './rules.ts';
+import { Write } from './write.ts';
+
+const REMEMBERED_ERRORS = 10;
+const NO_EVIDENCE: Sample = { health: 'unknown' };
 
 /**
- * Runs `work` under `base`, with the caller's unchecked `options` laid over it. Everything in dasi
- * that retries comes through here. Bad input rejects, as it would in an async function.
+ * Runs a user's operation under `base`, with their unchecked `options` laid over it. Bad input
+ * rejects, as it would in an async function.
  */
-export function execute<T>(
-  work: Work<T>,
+export function executeOperation<T>(
+  operation: Operation<T>,
   base: Policy | undefined,
-  gate?: Gate,
-  options?: Schedule,
+  dependency: Dependency | undefined,
+  options: Schedule | undefined,
 ): Promise<T> {
   let policy: Partial<Policy>;
   try {
-    if (typeof work !== 'function') check('the operation', work, FUNCTION);
+    if (typeof operation !== 'function') check('the operation', operation, FUNCTION);
     policy = base && options === undefined ? base : policyForCall(base, options);
   } catch (error) {
     return Promise.reject(error);
   }
-  const call = new Call(policy.until ? polling(work, policy.until) : work, policy, gate);
-  const admitted = gate?.admit(call);
+  return execute(operation, policy, dependency);
+}
+
+/** Everything in dasi that retries comes through here. */
+export function execute<T>(
+  task: Task<T>,
+  policy: Partial<Policy>,
+  dependency?: Dependency,
+): Promise<T> {
+  const call = new Call(task, policy, dependency);
+  const admission = call.acquire();
+  if (admission) return loop(call, admission);
   // Most calls succeed at once, and `.then` is cheaper for them than an async function.
-  return (admitted ? admitted.then(() => call.attempt()) : call.attempt()).then(
-    // With no gate and no cutoff, a success leaves nothing to tidy up.
-    gate || call.cutoff ? (value) => call.succeed(value) : undefined,
-    (error) => keepTrying(call, error),
+  return call.attempt().then(
+    (value) => call.succeed(value),
+    (thrown) => loop(call, new Thrown(thrown)),
   );
 }
 
-/** The loop. It begins when the first attempt has failed, or could not be made. */
-async function keepTrying<T>(call: Call<T>, thrown: unknown): Promise<T> {
-  const judge = new Judge(call);
+/** A failure comes back as a value, because awaiting a rejection costs more than all the rest. */
+class Thrown {
+  readonly value: unknown;
+
+  constructor(value: unknown) {
+    this.value = value;
+  }
+}
+
+function asThrown(value: unknown): Thrown {
+  return new Thrown(value);
+}
+
+/** The one loop, which alone ends a call. It begins where a first attempt has failed or must wait. */
+async function loop<T>(call: Call<T>, first: Thrown | Interruption | Promise<unknown>): Promise<T> {
+  const { policy, clock } = call;
+  let step: Thrown | Promise<unknown> | GiveUpReason | Interruption | undefined = first;
+  let errors: unknown[] = [];
+  let last: Assessment | undefined;
+  let delay = 0;
   try {
-    while (call.running) {
-      judge.decide(judge.hear(thrown) ? await askShouldRetry(call) : undefined);
-      if (!call.reason && (call.policy.onRetry || call.policy.observer)) {
-        await announceRetry(call, judge);
-        judge.checkDeadline();
+    while (typeof step !== 'string') {
+      if (step instanceof Thrown) {
+        const attempt = call.endAttempt();
+        const failedAt = clock.now();
+        const isLast = attempt.permit?.isLast;
+        last = undefined;
+        try {
+          const assessment = assess(call, attempt, step.value);
+          errors = [...errors.slice(1 - REMEMBERED_ERRORS), call.error];
+          last = assessment instanceof Promise ? await assessment : assessment;
+          call.health = last.diagnosis.health;
+        } finally {
+          call.release(attempt, last?.diagnosis ?? NO_EVIDENCE);
+        }
+        step = undefined;
+
+        const next = waitOrReason(call, last, delay, isLast);
+        if (typeof next === 'string') {
+          step = next;
+          break;
+        }
+        delay = next;
+        call.adapter.cleanUp?.(call.error, false);
+        if (policy.onRetry || policy.observer) {
+          await announceRetry(call, delay);
+          if (!call.interruption && delay >= timeLeft(call)) {
+            step = 'timeout';
+            break;
+          }
+        }
+        const slept = (await sleep(call, delay)) === INTERRUPTED ? 0 : delay;
+        // The backoff counts in full, even where timers are faked and the clock is not.
+        call.waited += Math.max(slept, clock.now() - failedAt);
+      } else if (step) {
+        await step;
+      } else {
+        const outcome = await call.attempt().catch(asThrown);
+        if (!(outcome instanceof Thrown)) return call.succeed(outcome);
+        step = outcome;
+        continue;
       }
-      if (call.reason) break;
-
-      await sleep(call, judge.delay);
-      const held = !call.reason && judge.unhealthy && call.gate?.hold(call);
-      if (held) await held;
-      judge.countWait();
-
-      const outcome = await call.attempt().catch(asFailure);
-      if (!(outcome instanceof Failure)) return call.succeed(outcome);
-      thrown = outcome.thrown;
+      step = call.acquire();
     }
   } catch (callbackError) {
+    conclude(call, 'permanent', last, errors);
     call.close();
-    judge.conclude('permanent');
     throw together(call.error, callbackError);
   }
-  return giveUp(call, judge).finally(() => call.close());
+  return giveUp(call, step, last, errors).finally(() => call.close());
 }
 
-class Failure {
-  readonly thrown: unknown;
-
-  constructor(thrown: unknown) {
-    this.thrown = thrown;
-  }
+/** What follows a failure: the wait before the next attempt, or the reason why there is none. */
+function waitOrReason(
+  call: Call,
+  { final, inner, diagnosis }: Assessment,
+  lastDelay: number,
+  isLast: boolean | undefined,
+): number | GiveUpReason | Interruption {
+  const { cancelled, attempts } = call;
+  // An abort must not hide the news that the work may have been applied.
+  if (cancelled)
+    return cancelled === 'aborted' && final !== 'unsafe' ? cancelled : (final ?? cancelled);
+  const innerSchedule = final ? undefined : inner?.scheduleLength?.();
+  const history = { attempts, lastDelay, timeLeft: timeLeft(call), innerSchedule };
+  const decision = decideNext(call.policy, history, diagnosis);
+  if (!decision.retry) return decision.reason;
+  return call.interruption ?? (isLast ? 'paced' : decision.delay);
 }
 
-/** A failure comes back as a value, because awaiting a rejection costs more than all the rest. */
-function asFailure(thrown: unknown): Failure {
-  return new Failure(thrown);
+function timeLeft({ cancellation, adapter, policy, waited }: Call): number {
+  if (!cancellation) return Infinity;
+  // The second term holds under fake timers that leave `performance.now` alone.
+  return Math.min(
+    cancellation.nearestDeadline(!!adapter.isWrite).left,
+    (policy.totalTimeout ?? Infinity) - waited,
+  );
 }
 
-async function giveUp<T>(call: Call<T>, judge: Judge): Promise<T> {
-  const { policy, error, reason } = call;
-  const { onGiveUp, fallback } = policy;
-  if (!reason || reason === 'aborted') throw policy.signal?.reason;
-  call.leaveGate();
+async function announceRetry(call: Call, delay: number): Promise<void> {
+  const { observer, onRetry } = call.policy;
+  const event = describe(call, { delay });
+  observer?.onRetry?.(event);
+  const wasCutShort = onRetry && (await callBack(call, () => onRetry(event))) === INTERRUPTED;
+  if (wasCutShort && call.cancelled === 'timeout') call.error = call.timeoutError;
+}
+
+function sleep(call: Call, delay: number): Promise<unknown> {
+  const skip = call.adapter.isBackground ? undefined : instant.wait;
+  // Even a wait of 0 takes a timer, so that endless retries cannot starve the event loop.
+  return call.wait<void>(skip ?? ((done) => call.clock.schedule(done, delay)));
+}
+
+async function giveUp<T>(
+  call: Call<T>,
+  ending: GiveUpReason | Interruption,
+  last: Assessment | undefined,
+  errors: unknown[],
+): Promise<T> {
+  const { observer, onGiveUp, fallback } = call.policy;
+  const { cancellation } = call;
+  const info = conclude(call, ending, last, errors);
+  if (!info) throw cancellation?.abort?.reason;
+  const { error } = call;
+  const { reason } = info;
+
   // A fallback for a timeout would be useless if that same timeout cut it short.
-  if (reason === 'timeout') call.cutoff?.cancelDeadline?.();
-
-  const info = judge.conclude(reason);
-  const event = { ...describe(call, judge), reason };
-  policy.observer?.onGiveUp?.(event);
-  if (onGiveUp) {
-    await callBack(call, () => onGiveUp(event)).catch((callbackError) => {
+  const outlivesDeadline = reason === 'timeout' || call.adapter.sparesFallback;
+  const isOver = (): unknown => (outlivesDeadline ? cancellation?.abort : call.cancelled);
+  let outcome: unknown;
+  if (observer || onGiveUp) {
+    const event = describe(call, { reason });
+    observer?.onGiveUp?.(event);
+    outcome = await callBack(call, () => onGiveUp?.(event), isOver).catch((callbackError) => {
       throw together(error, callbackError);
     });
   }
-  const wasCutShort = (): boolean => !Object.is(call.error, error);
-  if (fallback && reason !== 'permanent' && reason !== 'unsafe' && !wasCutShort()) {
-    const value = await callBack(call, () => fallback(error, info));
-    if (!wasCutShort()) return value as T;
+  if (reason === 'unsafe') throw error;
+  if (fallback && reason !== 'permanent' && outcome !== INTERRUPTED) {
+    outcome = await callBack(call, () => fallback(error, info), isOver);
+    if (outcome !== INTERRUPTED) return outcome as T;
   }
-  throw reason === 'unsafe' ? error : call.error;
+  if (outcome !== INTERRUPTED) throw error;
+  throw cancellation?.abort ? cancellation.abort.reason : call.timeoutError;
 }
 
-function askShouldRetry(call: Call): Promise<Verdict> {
-  return callBack(call, () => call.policy.shouldRetry?.(call.error, { attempt: call.attempts }));
+/**
+ * Settles the call's reason and error, and tells `retryInfo` and the scopes around it. Gives nothing
+ * for a plain abort, which is not giving up.
+ */
+function conclude(
+  call: Call,
+  ending: GiveUpReason | Interruption,
+  last: Assessment | undefined,
+  errors: unknown[],
+): RetryInfo | undefined {
+  const { policy, adapter, dependency, cancellation, parent, attempts, waited } = call;
+  const abort = cancellation?.abort;
+  const ownWriteInDoubt = call.write?.state === 'unknown';
+  call.releaseAll();
+  adapter.cleanUp?.(call.error, true);
+
+  let reason: GiveUpReason;
+  if (ownWriteInDoubt || ending === 'unsafe' || last?.final === 'unsafe') {
+    reason = 'unsafe';
+    if (abort && (last?.final !== 'unsafe' || last.saidUnsafe)) call.error = abort.reason;
+    const isAbortReason = !!abort && call.error === abort.reason;
+    if (ownWriteInDoubt || isAbortReason)
+      call.error = markUnsafe(copyError(call.error, isAbortReason));
+    if (!ownWriteInDoubt) call.write = new Write('unknown', parent);
+  } else if (ending === 'aborted') {
+    if (parent && !attempts) parent.staleAbort = abort;
+    return undefined;
+  } else if (ending === 'timeout') {
+    reason = ending;
+    if (!attempts) call.error = call.timeoutError;
+  } else {
+    reason = ending === 'queue-full' ? 'paced' : ending;
+    const cause = attempts ? { cause: call.error } : undefined;
+    call.error = dependency?.errorFor(ending, cause) ?? call.error;
+  }
+  if (dependency) dependency.counts.gaveUp++;
+
+  // Where an outer attempt left too little time, it has as good as timed out, and may try again.
+  const tooShort = ending === 'timeout' && cancellation?.nearestDeadline(!!adapter.isWrite).scope;
+  if (tooShort) tooShort.timedOut = true;
+  const info = {
+    reason,
+    attempts,
+    waited,
+    errors,
+    retryAfter: last?.diagnosis.after,
+    ...adapter.describe?.(),
+  };
+  const outcome = {
+    info,
+    final: reason === 'unsafe' ? reason : last?.final,
+    saidUnsafe: last?.saidUnsafe,
+    scheduleLength: tooShort ? undefined : longestSchedule(policy, last?.inner?.scheduleLength),
+  };
+  recordOutcome(call.error, outcome, call.began, parent);
+  return info;
 }
 
-function announceRetry(call: Call, judge: Judge): Promise<unknown> | undefined {
-  const { observer, onRetry } = call.policy;
-  const event = { ...describe(call, judge), delay: judge.delay };
-  observer?.onRetry?.(event);
-  return onRetry && callBack(call, () => onRetry(event));
+/** Worked out only if an outer call asks, since that may call the user's `backoff`. */
+function longestSchedule(policy: Schedule, inner: (() => number) | undefined): () => number {
+  return () => Math.max(scheduleLength(policy), inner?.() ?? 0);
 }
 
-function sleep(call: Call, delay: number): Promise<void> {
-  // Even a wait of 0 takes a timer, so that endless retries cannot starve the event loop.
-  return call.wait<void>((done) => call.clock.schedule(done, delay));
-}
-
-/** Awaits a user's callback. An abort or timeout that cuts it short becomes the call's error. */
-function callBack<V>(call: Call, callback: () => V | PromiseLike<V>): Promise<V | undefined> {
-  return call.wait<V>((resolve, reject) => {
-    let pending = true;
-    Promise.resolve(callback()).then((value) => {
-      pending = false;
-      resolve(value);
-    }, reject);
-    return (cause) => {
-      if (pending) call.error = cause;
-    };
+function describe<E>(call: Call, own: E): FailureEvent & E {
+  const { policy, adapter, error, attempts: attempt, waited } = call;
+  const held = call.held + (call.queued ?? 0);
+  return createEvent({
+    name: policy.name,
+    ...adapter.describe?.(),
+    error,
+    attempt,
+    waited,
+    held,
+    ...own,
   });
-}
-
-function describe({ policy, error, attempts }: Call, { waited }: Judge): FailureEvent {
-  return { name: policy.name, error, attempt: attempts, waited };
 }
 
 function together(error: unknown, callbackError: unknown): AggregateError {
   const message = `A retry callback threw: ${(callbackError as Error | null)?.message}`;
   return new AggregateError([error, callbackError], message, { cause: error });
-}
-
-function polling<T>(work: Work<T>, until: NonNullable<Policy['until']>): Work<T> {
-  return async (attempt) => {
-    const value = await work(attempt);
-    try {
-      if (await until(value)) return value;
-    } catch (error) {
-      throw permanent(error);
-    }
-    throw new NotReadyError(value);
-  };
 }

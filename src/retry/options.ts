@@ -1,4 +1,5 @@
 import type { Schedule } from '../backoff/schedule.ts';
+import type { Verdict } from '../classify/classify.ts';
 import type { Clock } from './clock.ts';
 
 /** What an operation is given on each attempt. */
@@ -11,12 +12,6 @@ export interface AttemptContext {
 
 /** The work to try. It must be safe to run twice. */
 export type Operation<T> = (context: AttemptContext) => T | PromiseLike<T>;
-
-/**
- * What to do about an error: retry (`true`), retry no sooner than `after` milliseconds, stop
- * (`false`), stop because the work may have been applied (`'unsafe'`), or follow the default.
- */
-export type Verdict = boolean | { after: number } | 'unsafe' | undefined;
 
 /** Decides whether an error is worth another attempt. */
 export type ShouldRetry = (
@@ -33,10 +28,31 @@ export type GiveUpReason =
   | 'retry-after'
   | 'nested'
   | 'paced'
-  | 'circuit-open';
+  | 'circuit-open'
+  | 'stopped';
+
+/** What a request of `createFetch` adds to its events and its `retryInfo`. */
+export interface CallDetails {
+  method?: string | undefined;
+  origin?: string | undefined;
+  /** The request's `Idempotency-Key`, if it has one. */
+  idempotencyKey?: string | undefined;
+  /** For a write or a request with a key: whether any attempt may have been applied. */
+  mayHaveApplied?: boolean | undefined;
+}
+
+/** An error as plain data, for logs. */
+export interface ErrorSummary {
+  name?: string | undefined;
+  message: string;
+  /** The first `code` of the error or its causes, such as `ECONNRESET`. */
+  code?: string | undefined;
+  /** The HTTP status. */
+  status?: number | undefined;
+}
 
 /** The story of a call that gave up. */
-export interface RetryInfo {
+export interface RetryInfo extends CallDetails {
   reason: GiveUpReason;
   /** Attempts made. */
   attempts: number;
@@ -49,14 +65,18 @@ export interface RetryInfo {
 }
 
 /** What every callback is told about a failure. */
-export interface FailureEvent {
+export interface FailureEvent extends CallDetails {
   /** The `name` option. */
   name: string | undefined;
   error: unknown;
+  /** `error` as plain data. `JSON.stringify` writes this in its place. */
+  failure: ErrorSummary;
   /** The number of the attempt that failed, from 1; 0 if none was made. */
   attempt: number;
   /** Milliseconds spent between attempts so far. */
   waited: number;
+  /** Milliseconds spent held by pacing or `concurrency` so far, before the first attempt too. */
+  held: number;
 }
 
 /** A failure that will be retried. */
@@ -97,10 +117,16 @@ export interface RetryOptions<T = unknown, F = never> extends Schedule {
   attemptTimeout?: number | undefined;
   /**
    * Ends any wait at once with the signal's reason. A running attempt is told through its own
-   * signal and may still succeed.
+   * signal and may still succeed. A call's signal adds to its retrier's.
    * @default none
    */
   signal?: AbortSignal | undefined;
+  /**
+   * The whole operation is safe to repeat, so it is retried even if it left a write in doubt, and
+   * the calls around it do not hear of its writes.
+   * @default false
+   */
+  idempotent?: boolean | undefined;
   /**
    * Decides on each error, those of `attemptTimeout` included.
    * @default everything but bugs, bad certificates, 501, and 4xx other than 408, 425 and 429

@@ -1,6 +1,6 @@
 import type { Schedule } from '../backoff/schedule.ts';
 import { type Clock, systemClock } from './clock.ts';
-import type { RetryOptions, Verdict } from './options.ts';
+import type { RetryOptions } from './options.ts';
 import {
   assignOptions,
   BOOLEAN,
@@ -18,16 +18,11 @@ import {
   TIMEOUT,
 } from './rules.ts';
 
-/** Checked options, and the two things that an adapter may add to them. */
-export interface Policy extends RetryOptions<unknown, unknown> {
-  clock: Clock;
-  /** Replaces the default classification. The user's `shouldRetry` still comes first. */
-  classify?: ((error: unknown) => Verdict) | undefined;
-  /**
-   * For an error that means competition, not ill health (a conflict, a busy lock): the schedule
-   * to draw its wait from. Such a retry is not paced and does not feed the breaker.
-   */
-  contention?: ((error: unknown) => Schedule | undefined) | undefined;
+/** Checked options. Nothing changes them once a call has them. */
+export interface Policy extends Readonly<RetryOptions<unknown, unknown>> {
+  readonly clock: Clock;
+  /** The signals that `signal` was laid over, which still count. */
+  readonly outerSignals?: readonly AbortSignal[] | undefined;
 }
 
 const FACTOR: Rule = [(value) => isDuration(value) && value >= 1, 'a number, 1 or more'];
@@ -43,8 +38,14 @@ const JITTER: Rule = [
       : value === 'full' || value === 'equal' || value === 'none' || value === 'decorrelated',
   'full, equal, none, decorrelated or [low, high]',
 ];
-const SIGNAL: Rule = [(value) => !!(value as AbortSignal)?.addEventListener, 'an AbortSignal'];
-const CLOCK: Rule = [(value) => !!(value as Clock)?.now && !!(value as Clock).schedule, 'a Clock'];
+export const SIGNAL: Rule = [
+  (value) => !!(value as AbortSignal)?.addEventListener,
+  'an AbortSignal',
+];
+export const CLOCK: Rule = [
+  (value) => !!(value as Clock)?.now && !!(value as Clock).schedule,
+  'a Clock',
+];
 
 /**
  * `true` if `value` will do for an option, or else that option's rule. `retry` asks on every call,
@@ -78,6 +79,7 @@ function tryRule(name: string, value?: unknown): Rule | true | undefined {
     case 'onGiveUp':
     case 'random':
       return FUNCTION[0](value) || FUNCTION;
+    case 'idempotent':
     case 'retryNested':
       return BOOLEAN[0](value) || BOOLEAN;
     case 'observer':
@@ -103,6 +105,8 @@ export const DEFAULT_POLICY: Policy = {
   attemptTimeout: undefined,
   totalTimeout: undefined,
   signal: undefined,
+  outerSignals: undefined,
+  idempotent: undefined,
   shouldRetry: undefined,
   until: undefined,
   maxRetryAfter: undefined,
@@ -117,7 +121,11 @@ export const DEFAULT_POLICY: Policy = {
 };
 
 export const RETRY_RULES: Rules = /* @__PURE__ */ (() =>
-  Object.fromEntries(Object.keys(DEFAULT_POLICY).map((name) => [name, tryRule(name) as Rule])))();
+  Object.fromEntries(
+    Object.keys(DEFAULT_POLICY)
+      .map((name) => [name, tryRule(name)])
+      .filter(([, rule]) => rule),
+  ))();
 
 /**
  * `base` overridden by `options`, which are checked against `rules`. An adapter passes rules for
@@ -130,18 +138,27 @@ export function resolvePolicy<P extends Policy>(
 ): P {
   return options === undefined
     ? base
-    : reconcile(assignOptions({ ...base }, options, rules), options);
+    : reconcile(assignOptions({ ...base }, options, rules), options, base);
 }
 
 /** `resolvePolicy` for the hot path: only the core's options, and a base only if there is one. */
 export function policyForCall(base: Policy | undefined, options: Schedule = {}): Partial<Policy> {
   const overridden = base && { ...base };
   checkOptions(options, tryRule, overridden);
-  return reconcile(overridden ?? { ...options }, options);
+  return reconcile(overridden ?? { ...options }, options, base);
 }
 
-/** Refuses options that contradict each other, and lets `baseDelay` displace an inherited list. */
-function reconcile<P extends Schedule>(policy: P, options: Schedule): P {
+/** Every signal that aborts a call with this policy. */
+export function signalsOf({ signal, outerSignals }: Partial<Policy>): AbortSignal[] {
+  return signal ? (outerSignals ? [...outerSignals, signal] : [signal]) : [];
+}
+
+/**
+ * Finishes a new policy: refuses options that contradict each other, lets `baseDelay` displace an
+ * inherited list, and keeps the signal that another was laid over.
+ */
+function reconcile<P extends Partial<Policy>>(draft: P, options: Schedule, base?: Policy): P {
+  const policy: { -readonly [Name in keyof Policy]?: Policy[Name] } = draft;
   if (policy.backoff) {
     if ((options.baseDelay ?? options.factor) !== undefined) {
       if (options.backoff) refuse('backoff replaces baseDelay and factor; give one or the other');
@@ -151,5 +168,6 @@ function reconcile<P extends Schedule>(policy: P, options: Schedule): P {
     }
   }
   if ((policy.minDelay ?? 0) > (policy.maxDelay ?? Infinity)) refuse('minDelay is above maxDelay');
-  return policy;
+  if (base?.signal && base.signal !== policy.signal) policy.outerSignals = signalsOf(base);
+  return draft;
 }

@@ -1,4 +1,4 @@
-import { execute } from './loop.ts';
+import { executeOperation } from './loop.ts';
 import type { Operation, RetryOptions } from './options.ts';
 
 /**
@@ -12,6 +12,6 @@ import type { Operation, RetryOptions } from './options.ts';
 export function retry<T, F = never>(
   operation: Operation<T>,
   options?: RetryOptions<NoInfer<T>, F>,
-): Promise<T | F> {
-  return execute(operation, undefined, undefined, options);
+): Promise<T | NoInfer<F>> {
+  return executeOperation(operation, undefined, undefined, options);
 }

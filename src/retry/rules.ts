@@ -19,6 +19,10 @@ export const COUNT: Rule = [
   (value) => isAtLeast(value, 1) && Math.floor(value) === value,
   'a whole number, 1 or more',
 ];
+export const FINITE_COUNT: Rule = [
+  (value) => COUNT[0](value) && value !== Infinity,
+  'a whole number, 1 or more',
+];
 export const SEED: Rule = [(value) => Number.isSafeInteger(value), 'a whole number'];
 export const FUNCTION: Rule = [(value) => typeof value === 'function', 'a function'];
 export const BOOLEAN: Rule = [(value) => typeof value === 'boolean', 'a boolean'];

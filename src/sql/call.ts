@@ -1,74 +1,85 @@
 import type { Schedule } from '../backoff/schedule.ts';
-import { onAbort } from '../retry/abort.ts';
+import { diagnoseAs, withVerdict } from '../classify/classify.ts';
+import type { Diagnosis } from '../classify/diagnosis.ts';
+import { findInCauses } from '../classify/foreign.ts';
+import type { Adapter } from '../retry/adapter.ts';
 import type { Attempt } from '../retry/attempt.ts';
-import type { Gate } from '../retry/gate.ts';
-import { markUnsafe } from '../retry/ledger.ts';
-import { execute } from '../retry/loop.ts';
-import { DEFAULT_POLICY } from '../retry/policy.ts';
-import type { TrafficPolicy } from '../traffic/traffic.ts';
-import type { Dialect } from './dialect.ts';
-import type { TransactionMode } from './options.ts';
-import { isConnectionFailure, Session } from './session.ts';
+import { enableScopes } from '../retry/scope.ts';
+import type { Write } from '../retry/write.ts';
+import type { SqlPolicy } from './options.ts';
+import { isPlainRead } from './scan.ts';
+import { type Driver, Session, type SqlWork } from './session.ts';
 
-export interface SqlPolicy extends TrafficPolicy, TransactionMode {
-  idempotent?: boolean | undefined;
-}
+enableScopes();
 
-/** With a slot for all that is set per call. */
-export const SQL_POLICY: SqlPolicy = /* @__PURE__ */ (() => ({
-  ...DEFAULT_POLICY,
-  isolation: undefined,
-  readOnly: undefined,
-  idempotent: undefined,
-  classify: undefined,
-  contention: undefined,
-}))();
-
-/** One call to the database: what its attempts have in common. */
-export class SqlCall<Client> {
-  readonly dialect: Dialect<Client>;
+/** One call to the database: each attempt does `work` on a connection of its own. */
+export class SqlCall<Client, T> implements Adapter<T>, SqlWork {
+  readonly isWrite: boolean;
+  /** Only the attempt can tell whether a timeout left its work applied. */
+  readonly mustSettle = true;
   readonly policy: SqlPolicy;
-  /** When `totalTimeout` runs out, by the policy's clock. */
-  readonly deadline: number | undefined;
-  /** True while some of the work may have been committed. */
-  mayHaveApplied = false;
+  readonly connectionFailures: Set<unknown> = new Set();
+  private readonly driver: Driver<Client>;
+  private readonly work: (session: Session<Client>) => Promise<T>;
+  private write: Write | undefined;
+  private isInDoubt = false;
+  private hasOnlyRead = true;
 
-  constructor(dialect: Dialect<Client>, policy: SqlPolicy) {
-    const isConflict = (error: unknown): boolean => dialect.troubleOf(error) === 'conflict';
-    this.dialect = dialect;
-    this.deadline = policy.totalTimeout && policy.clock.now() + policy.totalTimeout;
-    this.policy = { ...policy };
-    this.policy.classify = (error) => isConnectionFailure(error) || isConflict(error);
-    this.policy.contention = (error) => (isConflict(error) ? conflictSchedule(policy) : undefined);
-  }
-
-  /** Retries `work`, with a connection of its own for each attempt. */
-  async run<T>(work: (session: Session<Client>) => Promise<T>, gate?: Gate): Promise<T> {
-    const { signal } = this.policy;
-    // An enclosing call that times out does not wait to hear how this one ends.
-    const stopListening =
-      signal && onAbort(signal, () => this.mayHaveApplied && markUnsafe(signal.reason));
-    try {
-      return await execute((attempt) => this.attempt(work, attempt), this.policy, gate);
-    } finally {
-      stopListening?.();
-    }
-  }
-
-  private async attempt<T>(
+  constructor(
+    driver: Driver<Client>,
+    policy: SqlPolicy,
     work: (session: Session<Client>) => Promise<T>,
-    attempt: Attempt,
-  ): Promise<T> {
-    const session = new Session(this, attempt);
+  ) {
+    this.isWrite = !policy.idempotent && !policy.readOnly;
+    this.driver = driver;
+    this.policy = policy;
+    this.work = work;
+  }
+
+  get mayHaveApplied(): boolean {
+    return this.isInDoubt;
+  }
+
+  set mayHaveApplied(mayHave: boolean) {
+    this.isInDoubt = mayHave && !this.policy.idempotent;
+    this.write?.set(mayHave ? 'unknown' : 'pending');
+  }
+
+  noteStatement(sql: string): void {
+    // Only the scopes around the call ask, so without any the text is not looked at.
+    this.hasOnlyRead &&= !!this.write?.scopes.length && isPlainRead(sql);
+  }
+
+  async attempt(attempt: Attempt): Promise<T> {
+    this.write = attempt.write;
+    this.hasOnlyRead = true;
+    this.connectionFailures.clear();
+    const session = new Session(this.driver, this, attempt);
     try {
       await session.open();
-      return await work(session);
-    } catch (error) {
-      if (this.mayHaveApplied) markUnsafe(error);
-      throw error;
+      const result = await this.work(session);
+      this.write?.set(this.hasOnlyRead ? 'none' : 'applied');
+      return result;
     } finally {
       session.close();
     }
+  }
+
+  diagnose(error: unknown): Diagnosis {
+    const { driver, connectionFailures } = this;
+    const isLost = !!findInCauses(error, (link) => connectionFailures.has(link));
+    const diagnosis = diagnoseAs(error, isLost);
+    if (this.isInDoubt) return withVerdict(diagnosis, 'unsafe', error);
+    if (driver.troubleOf(error) === 'conflict') {
+      return {
+        ...diagnosis,
+        retryable: true,
+        health: 'unknown',
+        schedule: conflictSchedule(this.policy),
+      };
+    }
+    const isAnswer = !isLost && driver.read(error)?.outcome === 'permanent';
+    return isAnswer ? { ...diagnosis, health: 'well' } : diagnosis;
   }
 }
 

@@ -1,4 +1,5 @@
-import { type Clock, succeedsWithin } from '../retry/clock.ts';
+import type { Clock } from '../retry/clock.ts';
+import { succeedsWithin } from '../retry/within.ts';
 
 /** The longest that tidying up, such as a ROLLBACK or a release, may hold up a call. */
 export const CLEANUP_LIMIT = 5000;

@@ -1,8 +1,5 @@
-import type { Diagnosis } from '../providers/classifier.ts';
-import type { Trouble } from '../providers/sql.ts';
-import type { Loan } from './loan.ts';
 import type { TransactionMode } from './options.ts';
-import type { Session } from './session.ts';
+import type { Driver, Session } from './session.ts';
 
 /**
  * What a piece of SQL can do to a transaction.
@@ -16,10 +13,7 @@ import type { Session } from './session.ts';
 export type Effect = 'atomic' | 'piecemeal' | 'opaque' | 'committing' | 'control';
 
 /** Everything in which one database and its driver differ from another. */
-export interface Dialect<Client> {
-  borrow(signal: AbortSignal | undefined, onLost: (error: Error) => void): Promise<Loan<Client>>;
-  troubleOf(error: unknown): Trouble | undefined;
-  diagnose(error: unknown): Diagnosis | undefined;
+export interface Dialect<Client> extends Driver<Client> {
   effectOf(sql: string): Effect;
   begin(session: Session<Client>, mode: TransactionMode): Promise<OpenTransaction<Client>>;
   /** For a database on which a procedure or a script can leave a transaction open. */

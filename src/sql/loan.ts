@@ -1,4 +1,5 @@
 import { onAbort } from '../retry/abort.ts';
+import { withoutScope } from '../retry/scope.ts';
 
 /** A connection borrowed from a pool. Only the first call to either method counts. */
 export interface Loan<Client> {
@@ -25,16 +26,16 @@ export function createLoan<Client>(
 
 /**
  * Waits for a loan until `signal` aborts. No pool lets a request leave its queue, so a connection
- * that comes too late is given straight back.
+ * that comes too late is given straight back. A new connection outlives the call, so it is made in no scope.
  */
 export function borrow<Client>(
   request: () => Promise<Loan<Client>>,
   signal: AbortSignal | undefined,
 ): Promise<Loan<Client>> {
-  if (!signal) return request();
+  if (!signal) return withoutScope(request);
   return new Promise((resolve, reject) => {
     signal.throwIfAborted();
-    const requested = request();
+    const requested = withoutScope(request);
     const stopListening = onAbort(signal, () => reject(signal.reason));
     requested
       .then((loan) => (signal.aborted ? loan.giveBack() : resolve(loan)), reject)

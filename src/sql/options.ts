@@ -2,6 +2,7 @@ import type { RetryOptions } from '../retry/options.ts';
 import { RETRY_RULES } from '../retry/policy.ts';
 import { BOOLEAN, type Rule, type Rules, without } from '../retry/rules.ts';
 import { TRAFFIC_RULES, type TrafficOptions } from '../traffic/options.ts';
+import type { TrafficPolicy } from '../traffic/traffic.ts';
 
 export type IsolationLevel =
   'read uncommitted' | 'read committed' | 'repeatable read' | 'serializable';
@@ -41,6 +42,8 @@ export interface WrapPoolOptions<F = never>
     TrafficOptions,
     Pick<TransactionMode, 'isolation'> {}
 
+export type SqlPolicy = TrafficPolicy & Readonly<TransactionMode>;
+
 /** The level is written into SQL, so nothing else may pass. */
 const ISOLATION: Rule = [
   (value) =>
@@ -53,7 +56,7 @@ function extend(rules: Rules, own: Rules): Rules {
 }
 
 export const POOL_RULES: Rules = /* @__PURE__ */ extend(TRAFFIC_RULES, { isolation: ISOLATION });
-export const QUERY_RULES: Rules = /* @__PURE__ */ extend(RETRY_RULES, { idempotent: BOOLEAN });
+export const QUERY_RULES: Rules = /* @__PURE__ */ extend(RETRY_RULES, {});
 export const TRANSACTION_RULES: Rules = /* @__PURE__ */ extend(RETRY_RULES, {
   isolation: ISOLATION,
   readOnly: BOOLEAN,

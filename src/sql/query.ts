@@ -1,8 +1,9 @@
-import type { Effect } from './dialect.ts';
+import type { Dialect, Effect } from './dialect.ts';
 import type { Session } from './session.ts';
 
 /** One attempt at SQL that commits by itself, on any database. */
 export async function autocommit<Client, T>(
+  dialect: Dialect<Client>,
   session: Session<Client>,
   effect: Effect,
   send: (client: Client) => Promise<T>,
@@ -11,10 +12,10 @@ export async function autocommit<Client, T>(
   // These can hide a BEGIN, and the connection's next user would then write inside it.
   const mayBegin = effect === 'opaque' || effect === 'committing';
   session.throwIfEnded();
-  call.mayHaveApplied = !call.policy.idempotent;
+  call.mayHaveApplied = true;
   try {
     const result = await session.exchange(send);
-    if (mayBegin && (await call.dialect.isInTransaction?.(session))) {
+    if (mayBegin && (await dialect.isInTransaction?.(session))) {
       throw new Error('dasi: the statement left a transaction open, which has been rolled back');
     }
     return result;

@@ -40,3 +40,18 @@ export function pastEscaped(quote: string, sql: string, from: number): number {
 export function isPlainDml(sql: string): boolean {
   return /^\s*(select|insert|update|delete|with)\s/i.test(sql) && !/;\s*\S/.test(sql);
 }
+
+/** What may come before a bracket in a read: keywords, and functions that every database has. */
+const HARMLESS =
+  /^(select|from|join|on|using|where|and|or|not|in|any|all|exists|as|by|having|over|filter|values|when|then|else|union|distinct|lateral|cast|count|sum|min|max|avg|coalesce|nullif|lower|upper|length|round|now|row_number|(pg_)?sleep)$/i;
+
+/** Whether `sql` surely changes nothing. Any function that is not well known could write. */
+export function isPlainRead(sql: string): boolean {
+  return (
+    /^\s*(select|with|show)\s/i.test(sql) &&
+    !/\b(insert|(?<!for\s+)update|delete|merge|replace|into|next)\b|;\s*\S|--|#|\/\*/i.test(sql) &&
+    [...sql.matchAll(/(?<![^\s(),=<>+*/-])([^\s(),=<>+*/-]+)\s*\(/g)].every(([, name = '']) =>
+      HARMLESS.test(name),
+    )
+  );
+}

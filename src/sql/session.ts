@@ -1,41 +1,52 @@
+import type { Reading } from '../providers/classifier.ts';
+import type { Trouble } from '../providers/sql.ts';
 import { onAbort } from '../retry/abort.ts';
 import type { Attempt } from '../retry/attempt.ts';
-import { findInCauses, isObject } from '../retry/errors.ts';
-import type { SqlCall } from './call.ts';
 import { RolledBackError } from './errors.ts';
 import type { Loan } from './loan.ts';
+import type { SqlPolicy } from './options.ts';
 
-/**
- * Errors that cost an attempt its connection. They are known by where they came from, because an
- * ECONNRESET from some other service that the callback calls looks just the same.
- */
-const connectionFailures = new WeakSet<object>();
+/** What a session needs of a database's driver. */
+export interface Driver<Client> {
+  borrow(signal: AbortSignal | undefined, onLost: (error: Error) => void): Promise<Loan<Client>>;
+  troubleOf(error: unknown): Trouble | undefined;
+  read(error: unknown): Reading | undefined;
+}
 
-export function isConnectionFailure(error: unknown): boolean {
-  return !!findInCauses(error, (link) => connectionFailures.has(link));
+/** The call that a session is an attempt of. */
+export interface SqlWork {
+  readonly policy: SqlPolicy;
+  /**
+   * Errors that cost the attempt its connection. They are known by where they came from, because an
+   * ECONNRESET from some other service that the callback calls looks just the same.
+   */
+  readonly connectionFailures: Set<unknown>;
+  /** True while some of the work may have been committed. Never, if it is idempotent. */
+  mayHaveApplied: boolean;
+  noteStatement(sql: string): void;
 }
 
 /** One attempt's hold on a connection. Nothing here is left waiting once the attempt is aborted. */
 export class Session<Client> {
-  readonly call: SqlCall<Client>;
+  readonly call: SqlWork;
   readonly attempt: Attempt;
-  /** The attempt's signal, if anything can abort it. */
-  private readonly signal: AbortSignal | undefined;
   /** How long an abort leaves the connection open, for an answer that is worth waiting for. */
   grace = 0;
+  private readonly driver: Driver<Client>;
+  /** The attempt's signal, if anything can abort it. */
+  private readonly signal: AbortSignal | undefined;
   private loan: Loan<Client> | undefined;
   /** Why the connection is gone. */
   private end: { reason: unknown } | undefined;
   private rejectPending: ((reason: unknown) => void) | undefined;
-  private rejectCallback: ((reason: unknown) => void) | undefined;
+  private abandonCallback: ((reason: unknown) => void) | undefined;
   private stopWatching: (() => void) | undefined;
 
-  constructor(call: SqlCall<Client>, attempt: Attempt) {
+  constructor(driver: Driver<Client>, call: SqlWork, attempt: Attempt) {
+    this.driver = driver;
     this.call = call;
     this.attempt = attempt;
     this.signal = attempt.signalIfAbortable;
-    // Only the attempt can tell whether a timeout left its work applied.
-    attempt.mustSettle = true;
   }
 
   get client(): Client {
@@ -43,12 +54,12 @@ export class Session<Client> {
   }
 
   async open(): Promise<void> {
-    const { signal, call } = this;
+    const { signal, driver } = this;
     this.stopWatching = signal && onAbort(signal, () => this.abort(signal.reason));
     try {
-      this.loan = await call.dialect.borrow(signal, (error) => this.lose(error));
+      this.loan = await driver.borrow(signal, (error) => this.lose(error));
     } catch (error) {
-      if (call.dialect.troubleOf(error)) this.lose(error);
+      if (driver.troubleOf(error)) this.lose(error);
       throw error;
     }
     if (this.end) this.loan.destroy();
@@ -76,9 +87,16 @@ export class Session<Client> {
   /** The outcome of the caller's callback, unless the attempt is aborted or a stream breaks first. */
   waitFor<T>(callback: T | PromiseLike<T>): Promise<T> {
     return new Promise((resolve, reject) => {
-      this.rejectCallback = reject;
-      Promise.resolve(callback).then(resolve, reject);
-      if (this.signal?.aborted) reject(this.signal.reason);
+      const running = Promise.resolve(callback);
+      this.abandonCallback = (reason) => {
+        this.abandonCallback = undefined;
+        // It may run on, but must not begin a write of any kind beside the rerun.
+        this.attempt.keepOpenUntil(running);
+        this.attempt.cancel(reason);
+        reject(reason);
+      };
+      running.then(resolve, reject);
+      if (this.signal?.aborted) this.abandonCallback(this.signal.reason);
     });
   }
 
@@ -86,7 +104,7 @@ export class Session<Client> {
   streamFailed(error: unknown): void {
     if (this.spoilsConnection(error)) this.lose(error);
     // Without its connection a stream may never end, and nor would the callback that reads it.
-    if (this.end) this.rejectCallback?.(this.end.reason);
+    if (this.end) this.abandonCallback?.(this.end.reason);
   }
 
   /** Whether `error` is the server's word that it did not apply what it was sent. */
@@ -94,13 +112,13 @@ export class Session<Client> {
     // A caller can abort with any reason, even another statement's error.
     if (this.signal?.aborted && error === this.signal.reason) return false;
     if (error instanceof RolledBackError) return true;
-    const outcome = this.call.dialect.diagnose(error)?.outcome;
+    const outcome = this.driver.read(error)?.outcome;
     return outcome === 'not-applied' || (outcome === 'permanent' && !isFatal(error));
   }
 
   /** Destroys the connection, over an error that a new one may cure. */
   lose(error: unknown): void {
-    if (isObject(error)) connectionFailures.add(error);
+    this.call.connectionFailures.add(error);
     this.destroy(error);
   }
 
@@ -119,14 +137,14 @@ export class Session<Client> {
   private abort(reason: unknown): void {
     this.stopWatching?.();
     // A callback that outlives its attempt has lost its connection, so it can be left to run.
-    this.rejectCallback?.(reason);
+    this.abandonCallback?.(reason);
     if (!this.grace) this.lose(reason);
     else this.stopWatching = this.call.policy.clock.schedule(() => this.lose(reason), this.grace);
   }
 
   private spoilsConnection(error: unknown): boolean {
     if (isFatal(error)) return true;
-    const trouble = this.call.dialect.troubleOf(error);
+    const trouble = this.driver.troubleOf(error);
     // In a read-only transaction a refused write is the caller's mistake, not a failover.
     if (trouble === 'read-only') return !this.call.policy.readOnly;
     return !!trouble && trouble !== 'conflict';

@@ -1,6 +1,6 @@
 import type { AttemptContext } from '../retry/options.ts';
 import { cleansUp } from './cleanup.ts';
-import type { OpenTransaction } from './dialect.ts';
+import type { Dialect, OpenTransaction } from './dialect.ts';
 import { CommitUnknownError } from './errors.ts';
 import { GRACE, wasCommitted } from './inquiry.ts';
 import type { Session } from './session.ts';
@@ -14,19 +14,23 @@ export type TransactionCallback<Client, T> = (
 
 /** One attempt at a transaction, on any database. */
 export async function transact<Client, T>(
+  dialect: Dialect<Client>,
   session: Session<Client>,
   callback: TransactionCallback<Client, T>,
 ): Promise<T> {
   const { call } = session;
-  const transaction = await call.dialect.begin(session, call.policy);
-  const statements = new StatementQueue(call.dialect);
+  const transaction = await dialect.begin(session, call.policy);
+  const statements = new StatementQueue(dialect);
   try {
-    const client = transaction.guard((sql, send) => statements.submit(sql, send));
-    const value = await session.waitFor(callback(client, session.attempt));
+    const client = transaction.guard((sql, send) => {
+      call.noteStatement(sql);
+      return statements.submit(sql, send);
+    });
+    const value = await session.waitFor(callback(client, session.attempt.context));
     await statements.finish();
     await transaction.prepareToCommit();
     statements.throwIfVetoed();
-    await commit(session, transaction);
+    await commit(dialect, session, transaction);
     return value;
   } catch (error) {
     const rollingBack = statements.abandon(error).then(() => transaction.rollBack());
@@ -39,12 +43,13 @@ export async function transact<Client, T>(
 
 /** Returns if the transaction is committed. Leaves `mayHaveApplied` set unless it surely is not. */
 async function commit<Client>(
+  dialect: Dialect<Client>,
   session: Session<Client>,
   transaction: OpenTransaction<Client>,
 ): Promise<void> {
   const { call } = session;
   session.throwIfEnded();
-  if (call.policy.readOnly) return transaction.commit();
+  if (call.policy.readOnly || call.policy.idempotent) return transaction.commit();
   call.mayHaveApplied = true;
   session.grace = GRACE;
   try {
@@ -55,7 +60,8 @@ async function commit<Client>(
       throw error;
     }
     session.destroy(error);
-    const committed = transaction.inquire && (await wasCommitted(call, transaction.inquire));
+    const committed =
+      transaction.inquire && (await wasCommitted(dialect, session, transaction.inquire));
     call.mayHaveApplied = committed !== false;
     if (!committed) throw error;
   }

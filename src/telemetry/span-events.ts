@@ -1,6 +1,6 @@
 import { type Attributes, trace } from '@opentelemetry/api';
-import { statusOf } from '../retry/classify.ts';
-import { isObject } from '../retry/errors.ts';
+import { isObject } from '../classify/foreign.ts';
+import { statusOf } from '../classify/status.ts';
 import type { FailureEvent } from '../retry/options.ts';
 
 /** Notes a failure on the caller's span, if there is one and it is sampled. */

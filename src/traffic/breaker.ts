@@ -1,13 +1,7 @@
-import type { Call } from '../retry/call.ts';
+import { isUnwell } from '../classify/diagnosis.ts';
 import type { Clock } from '../retry/clock.ts';
-import type { Health } from '../retry/gate.ts';
-import { nextMoment } from '../retry/ledger.ts';
+import type { Limiter, Permit, Refusal, Sample } from '../retry/limiter.ts';
 import type { BreakerOptions } from './options.ts';
-
-/** The breaker is open, so no attempt was made. `cause` is the call's last error, if it had one. */
-export class CircuitOpenError extends Error {
-  override name = 'CircuitOpenError';
-}
 
 /** It judges by up to this many times `minimumCalls`: in a short list, bad luck looks like a fault. */
 const WINDOW = 5;
@@ -16,7 +10,7 @@ const WINDOW = 5;
 const MEMORY = 60_000;
 
 /** Opens when too many recent attempts have failed. While it is closed, successes read no clock. */
-export class Breaker {
+export class Breaker implements Limiter {
   private readonly failureRate: number;
   private readonly minimumCalls: number;
   private readonly cooldown: number;
@@ -29,11 +23,13 @@ export class Breaker {
   private lastFailureAt = 0;
   /** While not closed: when the next probe may go. */
   private nextProbeAt: number | undefined;
-  private probe: Call | undefined;
-  /** Attempts that began before this moment belong to an earlier state, and are ignored. */
-  private changed = 0;
+  private isProbing = false;
+  /** The permit of the present state. Samples on any other are from an earlier one, and ignored. */
+  private permit = this.newPermit();
+  private readonly onOpen: () => void;
 
-  constructor(options: BreakerOptions, clock: Clock) {
+  constructor(options: BreakerOptions, clock: Clock, onOpen: () => void) {
+    this.onOpen = onOpen;
     this.failureRate = options.failureRate ?? 0.5;
     this.minimumCalls = options.minimumCalls ?? 20;
     this.cooldown = options.cooldown ?? 10_000;
@@ -42,34 +38,36 @@ export class Breaker {
 
   get state(): 'closed' | 'open' | 'half-open' {
     if (this.nextProbeAt === undefined) return 'closed';
-    return this.probe || this.clock.now() >= this.nextProbeAt ? 'half-open' : 'open';
+    return this.isProbing || this.clock.now() >= this.nextProbeAt ? 'half-open' : 'open';
   }
 
-  get isClosed(): boolean {
-    return this.nextProbeAt === undefined;
+  get isRefusing(): boolean {
+    return this.nextProbeAt !== undefined && this.clock.now() < this.nextProbeAt;
   }
 
-  /** Lets the call make an attempt, or stops it. */
-  permit(call: Call): boolean {
-    if (this.nextProbeAt === undefined) return true;
-    if (this.clock.now() < this.nextProbeAt) {
-      const cause = call.attempts ? { cause: call.error } : undefined;
-      call.stop('circuit-open', new CircuitOpenError('The circuit breaker is open', cause));
-      return false;
-    }
+  acquire(): Permit | Refusal {
+    if (this.nextProbeAt === undefined) return this.permit;
+    if (this.isRefusing) return 'circuit-open';
     // A probe that hangs loses its turn when this cool-down ends.
     this.change(this.clock.now() + this.cooldown);
-    this.probe = call;
-    return true;
+    this.isProbing = true;
+    return this.permit;
   }
 
-  record(call: Call, health: Health): void {
-    if (call.moment < this.changed) return;
-    if (call === this.probe) {
-      const pause = health === 'bad' ? this.cooldown : 0;
-      this.change(health === 'good' ? undefined : this.clock.now() + pause);
-    } else if (health !== 'unknown') {
-      this.count(health === 'bad');
+  private newPermit(): Permit {
+    const permit: Permit = { release: (sample) => permit === this.permit && this.record(sample) };
+    return permit;
+  }
+
+  private record(sample: Sample | undefined): void {
+    const failed = isUnwell(sample?.health);
+    const isEvidence = failed || sample?.health === 'well';
+    if (!this.isProbing) {
+      if (isEvidence) this.count(failed);
+    } else if (failed) {
+      this.open();
+    } else {
+      this.change(isEvidence ? undefined : this.clock.now());
     }
   }
 
@@ -89,14 +87,19 @@ export class Breaker {
       this.failuresInARow >= minimumCalls ||
       this.failures / outcomes.length >= this.failureRate
     ) {
-      this.change(this.clock.now() + this.cooldown);
+      this.open();
     }
+  }
+
+  private open(): void {
+    this.change(this.clock.now() + this.cooldown);
+    this.onOpen();
   }
 
   private change(nextProbeAt: number | undefined): void {
     this.nextProbeAt = nextProbeAt;
-    this.changed = nextMoment();
-    this.probe = undefined;
+    this.permit = this.newPermit();
+    this.isProbing = false;
     this.forget();
   }
 

@@ -1,6 +1,3 @@
-import { findInCauses } from '../retry/errors.ts';
-import { matches } from '../retry/network.ts';
-
 /** This many failures in a row, each about as slow as the last, are taken for timeouts. */
 const TIMEOUTS_IN_A_ROW = 3;
 const ALIKE = 0.1;
@@ -10,7 +7,7 @@ const SHORTEST_UNNAMED_TIMEOUT = 500;
 /** A reply is late once it has used this share of the room between the best reply and a timeout. */
 const SLOW_SHARE = 0.25;
 /** Past this share, a few more requests would tip the dependency back into timeouts. */
-const BRINK_SHARE = 0.6;
+const CRITICAL_SHARE = 0.6;
 
 /** With no reply yet to compare them with, timeouts are taken to be this many times the best one. */
 const ASSUMED_HEADROOM = 2.2;
@@ -42,8 +39,8 @@ export class LatencyWatch {
   }
 
   /** Whether it is overloaded, and the latest attempt timed out or nearly did. */
-  get onBrink(): boolean {
-    return this.exceeds(this.latest, BRINK_SHARE);
+  get nearTimeout(): boolean {
+    return this.exceeds(this.latest, CRITICAL_SHARE);
   }
 
   /** `quiet` says that only probes are being sent. Returns whether the success was a slow one. */
@@ -66,18 +63,18 @@ export class LatencyWatch {
   }
 
   /** `silent` says that nothing succeeded while it ran. Returns whether it confirms an overload. */
-  failed(start: number, end: number, silent: boolean, error?: unknown): boolean {
+  failed(start: number, end: number, silent: boolean, timedOut = false): boolean {
     const before = this.latest;
     this.note(start, end);
     if (!silent) return false;
     const alike = Math.abs(this.latest - before) <= ALIKE * this.latest;
     this.alikeFailures = alike ? this.alikeFailures + 1 : 1;
     if (this.alikeFailures < TIMEOUTS_IN_A_ROW) return false;
-    if (this.latest < SHORTEST_UNNAMED_TIMEOUT && !saysTimeout(error)) return false;
+    if (this.latest < SHORTEST_UNNAMED_TIMEOUT && !timedOut) return false;
     this.timeout = this.latest;
     this.lastWasLate = true;
     // A process that starts during an overload would take its first, slow, reply for the norm.
-    if (this.best === Infinity && saysTimeout(error))
+    if (this.best === Infinity && timedOut)
       this.best = Math.max(this.timeout / ASSUMED_HEADROOM, 1);
     return this.overloaded;
   }
@@ -94,10 +91,4 @@ export class LatencyWatch {
     this.latest = Math.max(end - start, 1);
     this.lastEnd = end;
   }
-}
-
-function saysTimeout(error: unknown): boolean {
-  return !!findInCauses(error, ({ name, code, message }) =>
-    [name, code, message].some((text) => matches(/timed? ?out|deadline|\b504\b/i, text)),
-  );
 }

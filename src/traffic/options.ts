@@ -3,6 +3,7 @@ import {
   assignOptions,
   BOOLEAN,
   COUNT,
+  FINITE_COUNT,
   isAtLeast,
   LIMIT,
   OBJECT,
@@ -14,7 +15,8 @@ import {
 /** Bounds on the pacer's queue. */
 export interface PacingOptions {
   /**
-   * The longest that one call is held, all its retries together, in milliseconds.
+   * The longest that one call is held, all its retries together, in milliseconds. One that has a
+   * `fallback` is never held beyond its own schedule.
    * @default the longer of 30_000 and the call's whole schedule
    */
   maxWait?: number | undefined;
@@ -81,7 +83,7 @@ export const TRAFFIC_RULES: Rules = /* @__PURE__ */ (() => ({
   concurrency: COUNT,
   breaker: switchOr({
     failureRate: [(value) => isAtLeast(value, Number.MIN_VALUE) && value <= 1, 'in (0, 1]'],
-    minimumCalls: [(value) => COUNT[0](value) && value !== Infinity, COUNT[1]],
+    minimumCalls: FINITE_COUNT,
     cooldown: TIMEOUT,
   }),
 }))();

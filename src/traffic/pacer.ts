@@ -1,11 +1,10 @@
 import { scheduleLength } from '../backoff/delay.ts';
-import type { Call } from '../retry/call.ts';
+import { isUnwell } from '../classify/diagnosis.ts';
 import type { Clock } from '../retry/clock.ts';
-import type { Health } from '../retry/gate.ts';
-import { Line } from './line.ts';
+import type { Limiter, Permit, PermitRequest, Refusal, Sample, Wait } from '../retry/limiter.ts';
 import type { PacingOptions } from './options.ts';
-import { type Ticket, ticketOf } from './ticket.ts';
-import { RetryWindow } from './window.ts';
+import { type Entry, Queue } from './queue.ts';
+import { RetryWindow, type Start } from './window.ts';
 
 /** While all is well, timings thin out to one attempt in this many: one costs as much as four calls. */
 const SAMPLE_EVERY = 256;
@@ -37,12 +36,12 @@ export interface Load {
 }
 
 /** Holds retries, and lets them go as the window allows. */
-export class Pacer {
+export class Pacer implements Limiter {
   queued = 0;
-  private readonly lines = Array.from({ length: RANKS }, () => new Line<() => void>());
+  private readonly lines = Array.from({ length: RANKS }, () => new Queue<() => void>());
   private window = new RetryWindow();
   /** When each retry that takes up room in the window was let go. */
-  private readonly inFlight = new Line<number>();
+  private readonly inFlight = new Queue<number>();
   private readonly options: PacingOptions;
   private readonly load: Load;
   private readonly clock: Clock;
@@ -57,6 +56,11 @@ export class Pacer {
   private stretch = 1;
   private timerDue = Infinity;
   private cancelTimer: (() => void) | undefined;
+  private readonly untimed: Permit = {
+    release: (sample) => {
+      if (!this.calm || sample?.health !== 'well') this.learn(sample, undefined, undefined);
+    },
+  };
 
   constructor(options: PacingOptions, load: Load, clock: Clock, random: () => number) {
     this.options = options;
@@ -65,110 +69,89 @@ export class Pacer {
     this.random = random;
   }
 
-  hold(call: Call): Promise<unknown> | undefined {
-    const ticket = ticketOf(call);
+  acquire(request: PermitRequest): Permit | Refusal | Wait<Permit | Refusal> {
+    if (!request.health || !isUnwell(request.health)) return this.grant(request, false);
     // New calls can take all that a rate limit has. A retry beats them by going in just ahead of one.
-    const losingOut = call.attempts > 1 && this.load.crowded;
+    const losingOut = request.attempts > 1 && this.load.crowded;
     if (!this.queued && !losingOut && this.window.hasRoom(this.inFlight.size)) {
-      this.enterWindow(ticket);
-    } else if (this.queued >= (this.options.maxQueued ?? 10_000)) {
-      call.stop('paced');
-    } else {
-      return call.wait<void>((done) => this.enqueue(call, ticket, done));
+      return this.grant(request, true);
     }
-    return undefined;
+    if (this.queued >= (this.options.maxQueued ?? 10_000)) return 'paced';
+    return (done) => this.enqueue(request, done);
   }
 
-  attemptStarting(call: Call): void {
-    if (!this.calm || --this.untilSample <= 0) this.watch(call);
+  private grant(request: PermitRequest, takesRoom: boolean, isLast = false): Permit {
+    const isTimed = !this.calm || --this.untilSample <= 0;
+    if (!isTimed && !takesRoom) return this.untimed;
+    const sent = takesRoom ? this.inFlight.push(this.clock.now()) : undefined;
+    const start = isTimed ? this.startTiming(request) : undefined;
+    return { isLast, release: (sample) => this.learn(sample, start, sent) };
   }
 
-  attemptEnded(call: Call, health: Health): void {
-    if (!this.calm || health !== 'good' || call.ticket) this.learnFrom(call, health);
-  }
-
-  private watch(call: Call): void {
+  private startTiming({ attempts }: PermitRequest): Start {
     const now = this.clock.now();
     this.untilSample = Math.min(this.window.successes, SAMPLE_EVERY);
-    const idle = !call.attempts && this.load.inProgress === 1 && now - this.lastEndAt > MEMORY;
+    const idle = !attempts && this.load.inProgress === 1 && now - this.lastEndAt > MEMORY;
     if (idle && !this.calm) this.window = new RetryWindow();
-    ticketOf(call).start = this.window.start(now);
+    const start = this.window.start(now);
     if (this.window.down && ++this.sinceProbe < PROBE_EVERY) this.lastSentAt = now;
     if (this.queued) this.setTimer();
+    return start;
   }
 
-  private learnFrom(call: Call, health: Health): void {
+  private learn(
+    sample: Sample | undefined,
+    start: Start | undefined,
+    sent: Entry<number> | undefined,
+  ): void {
     const { window } = this;
-    const ticket = call.ticket as Ticket | undefined;
-    const start = ticket?.start;
-    if (start || health === 'bad') this.lastEndAt = this.clock.now();
+    const health = sample?.health;
+    if (start || isUnwell(health)) this.lastEndAt = this.clock.now();
     const end = this.lastEndAt;
-    if (health === 'good') {
-      window.succeeded(start, end, !!ticket?.sent);
+    if (health === 'well') {
+      window.succeeded(start, end, !!sent);
       if (start) this.forgetSentBefore(start.time - OVERTAKEN);
       if (window.limitTo(this.load.inProgress) && !this.queued) {
         window.recovered();
         this.calm = true;
       }
-    } else if (health === 'bad') {
+    } else if (isUnwell(health)) {
       this.calm = false;
-      window.failed(start, end, !!ticket?.sent, call.error);
-      if (ticket?.lastAttempt) call.stop('paced');
+      window.failed(start, end, !!sent, health === 'timed-out');
     }
-    if (ticket) this.leaveWindow(ticket);
+    if (sent) this.inFlight.remove(sent);
     if (!this.queued) return;
     this.fillWindow();
-    if (health === 'good' && this.load.crowded && this.clock.now() >= this.nextDue) this.sendNext();
+    if (health === 'well' && this.load.crowded && this.clock.now() >= this.nextDue) this.sendNext();
   }
 
-  /** A call that was let go may end before it makes its attempt. */
-  release(call: Call): void {
-    const ticket = call.ticket as Ticket | undefined;
-    if (!ticket?.sent) return;
-    this.leaveWindow(ticket);
-    this.fillWindow();
-  }
-
-  sendAll(): void {
-    while (this.queued) this.sendNext();
-  }
-
-  private enqueue(call: Call, ticket: Ticket, done: () => void): () => void {
+  private enqueue(request: PermitRequest, done: (answer: Permit | Refusal) => void): () => void {
     const { clock, window } = this;
     const { successes } = window;
-    const since = clock.now();
-    const patience =
-      ticket.patience ?? this.options.maxWait ?? Math.max(30_000, scheduleLength(call.policy));
-    const line = this.lines[Math.min(call.attempts, RANKS) - 1] as Line<() => void>;
+    const line = this.lines[Math.min(request.attempts, RANKS) - 1] as Queue<() => void>;
 
     const leave = (): void => {
-      if (!line.leave(place)) return;
+      if (!line.remove(entry)) return;
       this.queued--;
       cancelTimeUp();
       this.setTimer();
-      done();
     };
-    const send = (): void => {
+    const send = (isLast = false): void => {
       this.lastSentAt = clock.now();
       this.sinceProbe = 0;
       this.stretch = 0.5 + this.random();
-      ticket.patience = Math.max(patience - (this.lastSentAt - since), 0);
-      this.enterWindow(ticket);
       leave();
+      done(this.grant(request, true, isLast));
     };
     const cancelTimeUp = clock.schedule(() => {
       // Calls run out of time in crowds, and their last attempts could start the overload anew.
-      if (window.successes > successes && !window.onBrink) {
-        ticket.lastAttempt = true;
-        send();
-      } else {
-        call.stop('paced');
-        leave();
-      }
-    }, patience);
-    const place = line.join(send);
-    // An old gap has long run out, but a crowd's turn is yet to come.
-    const gapAgo = since - window.gap * this.stretch;
+      if (window.successes > successes && !window.nearTimeout) return send(true);
+      leave();
+      done('paced');
+    }, this.longestHold(request));
+    const entry = line.push(send);
+    // After a quiet spell the next retry is due now, not in the past.
+    const gapAgo = clock.now() - window.gap * this.stretch;
     if (!this.queued) this.lastSentAt = Math.max(this.lastSentAt, gapAgo);
     this.queued++;
     this.calm = false;
@@ -176,13 +159,10 @@ export class Pacer {
     return leave;
   }
 
-  private enterWindow(ticket: Ticket): void {
-    ticket.sent = this.inFlight.join(this.clock.now());
-  }
-
-  private leaveWindow(ticket: Ticket): void {
-    if (ticket.sent) this.inFlight.leave(ticket.sent);
-    ticket.sent = ticket.start = undefined;
+  private longestHold({ policy, waited, held }: PermitRequest): number {
+    const schedule = scheduleLength(policy);
+    const left = (this.options.maxWait ?? Math.max(30_000, schedule)) - held;
+    return Math.max(policy.fallback ? Math.min(left, schedule - waited) : left, 0);
   }
 
   private forgetSentBefore(time: number): void {

@@ -1,23 +1,25 @@
-import { execute } from '../retry/loop.ts';
+import { execute, executeOperation } from '../retry/loop.ts';
 import type { Operation, RetryOptions } from '../retry/options.ts';
 import { DEFAULT_POLICY, resolvePolicy } from '../retry/policy.ts';
 import { check, FUNCTION } from '../retry/rules.ts';
 import { TRAFFIC_RULES, type TrafficOptions } from './options.ts';
-import { type Stats, Traffic, type TrafficPolicy } from './traffic.ts';
+import { Traffic, type TrafficControls, type TrafficPolicy } from './traffic.ts';
 
 /** The options of every call through a retrier, and of the traffic that they share. */
 export interface RetrierOptions<F = never> extends RetryOptions<unknown, F>, TrafficOptions {}
 
 /** Runs the calls to one dependency. `F` is the result of its `fallback`. */
-export interface Retrier<F = never> {
-  /** Like `retry`. Each of `options` overrides the retrier's own for this call. */
-  run<T, G = F>(operation: Operation<T>, options?: RetryOptions<NoInfer<T>, G>): Promise<T | G>;
+export interface Retrier<F = never> extends TrafficControls {
+  /** Like `retry`. Each of `options` overrides the retrier's own for this call; a signal adds to it. */
+  run<T, G = F>(
+    operation: Operation<T>,
+    options?: RetryOptions<NoInfer<T>, G>,
+  ): Promise<T | NoInfer<G>>;
   /** A function that runs `fn` through the retrier, with the same arguments and `this`. */
   wrap<This, Args extends unknown[], R, G = F>(
     fn: (this: This, ...args: Args) => R,
     options?: RetryOptions<NoInfer<Awaited<R>>, G>,
-  ): (this: This, ...args: Args) => Promise<Awaited<R> | G>;
-  stats(): Stats;
+  ): (this: This, ...args: Args) => Promise<Awaited<R> | NoInfer<G>>;
 }
 
 /**
@@ -32,7 +34,7 @@ export function createRetrier<F = never>(options?: RetrierOptions<F>): Retrier<F
   const base = resolvePolicy<TrafficPolicy>(DEFAULT_POLICY, options, TRAFFIC_RULES);
   const traffic = new Traffic(base);
   return {
-    run: (operation, overrides) => execute(operation, base, traffic, overrides),
+    run: (operation, overrides) => executeOperation(operation, base, traffic, overrides),
     wrap<This, Args extends unknown[], R, G>(
       fn: (this: This, ...args: Args) => R,
       overrides?: RetryOptions<Awaited<R>, G>,
@@ -44,5 +46,6 @@ export function createRetrier<F = never>(options?: RetrierOptions<F>): Retrier<F
       };
     },
     stats: () => traffic.stats(),
+    stopRetrying: () => traffic.stopRetrying(),
   };
 }

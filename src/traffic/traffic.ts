@@ -1,11 +1,14 @@
-import type { Call } from '../retry/call.ts';
-import type { Gate, Health } from '../retry/gate.ts';
+import { systemClock } from '../retry/clock.ts';
+import { instant } from '../retry/instant.ts';
+import type { Dependency, Limiter, PermitRequest, Refusal, Waiter } from '../retry/limiter.ts';
 import type { TrafficGauge } from '../retry/options.ts';
 import type { Policy } from '../retry/policy.ts';
 import { Breaker } from './breaker.ts';
-import { Concurrency } from './concurrency.ts';
+import { chain, UNLIMITED } from './chain.ts';
+import { CircuitOpenError, NotSentError, QueueFullError } from './errors.ts';
 import type { TrafficOptions } from './options.ts';
 import { type Load, Pacer } from './pacer.ts';
+import { Semaphore } from './semaphore.ts';
 
 /** Counts for one dependency. */
 export interface Stats {
@@ -21,32 +24,48 @@ export interface Stats {
   queued: number;
 }
 
-/** A policy that has been checked against `TRAFFIC_RULES`. */
-export type TrafficPolicy = Policy & TrafficOptions;
+/** What everything that paces its calls together has. */
+export interface TrafficControls {
+  stats(): Stats;
+  /**
+   * For shutdown. Calls that are waiting give up at once as `'stopped'`, running attempts finish, and
+   * later calls get one attempt. Resolves when no call is left.
+   */
+  stopRetrying(): Promise<void>;
+}
 
-/** The state that all calls to one dependency share. Pass it to `execute` as the gate. */
-export class Traffic implements Gate, Load, TrafficGauge {
+/** A policy that has been checked against `TRAFFIC_RULES`. */
+export type TrafficPolicy = Policy & Readonly<TrafficOptions>;
+
+const MOST_WAITING = 1_000_000;
+
+/** The limiters and counts that all calls to one dependency share. */
+export class Traffic implements Dependency, Limiter, Load, TrafficGauge, TrafficControls {
   readonly name: string | undefined;
-  private readonly pacer: Pacer | undefined;
-  private readonly breaker: Breaker | undefined;
-  private readonly concurrency: Concurrency | undefined;
-  private calls = 0;
+  readonly calls: Semaphore;
+  readonly attempts: Limiter = this;
+  readonly waiting: Set<Waiter> = new Set();
+  readonly counts: Dependency['counts'] = { calls: 0, retries: 0, gaveUp: 0, inFlight: 0 };
+  private readonly policy: TrafficPolicy;
+  private pacer: Pacer | undefined;
+  private breaker: Breaker | undefined;
+  private limiter = UNLIMITED;
+  /** The `setTimeout` under which the pacer and the breaker learnt what they know. */
+  private timers: unknown;
   private ended = 0;
-  private retries = 0;
-  private gaveUp = 0;
-  private inFlight = 0;
+  /** Set by `stopRetrying`: who is to hear when no call is left. */
+  private whenIdle: (() => void)[] | undefined;
 
   constructor(policy: TrafficPolicy) {
-    const { pacing = true, breaker, concurrency, clock, random = () => Math.random() } = policy;
     this.name = policy.name;
-    if (pacing) this.pacer = new Pacer(pacing === true ? {} : pacing, this, clock, random);
-    if (breaker) this.breaker = new Breaker(breaker === true ? {} : breaker, clock);
-    if (concurrency) this.concurrency = new Concurrency(concurrency);
+    this.policy = policy;
+    this.calls = new Semaphore(policy.concurrency ?? Infinity, MOST_WAITING);
+    this.startAfresh();
     policy.observer?.onTraffic?.(this);
   }
 
   get queued(): number {
-    return (this.pacer?.queued ?? 0) + (this.concurrency?.queued ?? 0);
+    return (this.pacer?.queued ?? 0) + this.calls.queued;
   }
 
   get breakerState(): TrafficGauge['breakerState'] {
@@ -54,52 +73,64 @@ export class Traffic implements Gate, Load, TrafficGauge {
   }
 
   get inProgress(): number {
-    return this.calls - this.ended - (this.concurrency?.queued ?? 0);
+    return this.calls.taken;
   }
 
   get crowded(): boolean {
-    return !!this.concurrency?.queued && this.inFlight > 0;
+    return this.calls.queued > 0 && this.counts.inFlight > 0;
   }
 
   /** Whether no call is running or waiting. */
   get isIdle(): boolean {
-    return this.calls === this.ended;
+    return this.counts.calls === this.ended;
   }
 
   stats(): Stats {
-    const { calls, retries, gaveUp, inFlight, queued } = this;
-    return { calls, retries, gaveUp, inFlight, queued };
+    return { ...this.counts, queued: this.queued };
   }
 
-  admit(call: Call): Promise<unknown> | undefined {
-    this.calls++;
-    return this.concurrency && !call.reason ? this.concurrency.enter(call) : undefined;
+  async stopRetrying(): Promise<void> {
+    this.whenIdle ??= [];
+    this.refuseWaiting('stopped');
+    if (!this.isIdle) await new Promise<void>((done) => this.whenIdle?.push(done));
   }
 
-  hold(call: Call): Promise<unknown> | undefined {
-    // A breaker that is not closed decides alone, and at once.
-    return this.breaker?.isClosed === false ? undefined : this.pacer?.hold(call);
+  acquire(request: PermitRequest): ReturnType<Limiter['acquire']> {
+    return (instant.wait ? UNLIMITED : this.limiter).acquire(request);
   }
 
-  attemptStarting(call: Call): void {
-    if (this.breaker && !this.breaker.permit(call)) return;
-    this.inFlight++;
-    if (call.attempts) this.retries++;
-    this.pacer?.attemptStarting(call);
+  refusal(attempts: number): Refusal | undefined {
+    // Each test under fake timers has a time of its own, in which the old state means nothing.
+    if (this.timers !== setTimeout && this.policy.clock === systemClock) this.startAfresh();
+    if (attempts && this.whenIdle) return 'stopped';
+    return this.breaker?.isRefusing && !instant.wait ? 'circuit-open' : undefined;
   }
 
-  attemptEnded(call: Call, health: Health): void {
-    this.inFlight--;
-    this.breaker?.record(call, health);
-    this.pacer?.attemptEnded(call, health);
-    if (this.breaker?.isClosed === false) this.pacer?.sendAll();
+  errorFor(reason: string, last: ErrorOptions | undefined): Error | undefined {
+    if (reason === 'circuit-open') return new CircuitOpenError('The circuit breaker is open', last);
+    if (reason === 'queue-full')
+      return new QueueFullError(`${MOST_WAITING} calls are already waiting to run`);
+    return last
+      ? undefined
+      : new NotSentError(`The call gave up before its first attempt: ${reason}`);
   }
 
-  release(call: Call): void {
+  callEnded(): void {
     this.ended++;
-    if (call.reason && call.reason !== 'aborted') this.gaveUp++;
-    if (!call.ticket) return;
-    this.pacer?.release(call);
-    this.concurrency?.leave(call);
+    if (this.whenIdle && this.isIdle) for (const done of this.whenIdle.splice(0)) done();
+  }
+
+  private startAfresh(): void {
+    const { pacing = true, breaker, clock, random = () => Math.random() } = this.policy;
+    const onOpen = (): void => this.refuseWaiting('circuit-open');
+    this.timers = setTimeout;
+    if (pacing) this.pacer = new Pacer(pacing === true ? {} : pacing, this, clock, random);
+    if (breaker) this.breaker = new Breaker(breaker === true ? {} : breaker, clock, onOpen);
+    const limiters: Limiter[] = [this.pacer, this.breaker].filter((limiter) => !!limiter);
+    if (limiters.length) this.limiter = limiters.reduce(chain);
+  }
+
+  private refuseWaiting(refusal: Refusal): void {
+    for (const call of this.waiting) call.refuse(refusal);
   }
 }

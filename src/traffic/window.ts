@@ -1,5 +1,13 @@
 import { LatencyWatch } from './latency.ts';
-import type { Start } from './ticket.ts';
+
+/** How things stood when an attempt began. */
+export interface Start {
+  time: number;
+  /** The dependency's count of successes. */
+  successes: number;
+  /** Whether retries were down to a trickle. */
+  heldBack: boolean;
+}
 
 /** The credit to begin with, which covers a lone call's whole default schedule. */
 const SPARE = 10;
@@ -51,7 +59,7 @@ export class RetryWindow {
   /** Milliseconds from one retry to the next when the window has no room. */
   get gap(): number {
     const size = this.credit >= 1 ? this.trickleSize : this.size;
-    return Math.min(this.beat / size, this.longestGap);
+    return Math.min(this.roundTrip / size, this.longestGap);
   }
 
   /** Whether it is plainly down, so that a retry would show little that a first attempt does not. */
@@ -60,8 +68,8 @@ export class RetryWindow {
   }
 
   /** Whether a crowd of retries would knock it down again. */
-  get onBrink(): boolean {
-    return this.latency.onBrink;
+  get nearTimeout(): boolean {
+    return this.latency.nearTimeout;
   }
 
   start(time: number): Start {
@@ -97,9 +105,9 @@ export class RetryWindow {
     this.successes++;
   }
 
-  failed(start: Start | undefined, end: number, isRetry: boolean, error?: unknown): void {
+  failed(start: Start | undefined, end: number, isRetry: boolean, timedOut = false): void {
     const overload =
-      start && this.latency.failed(start.time, end, start.successes === this.successes, error);
+      start && this.latency.failed(start.time, end, start.successes === this.successes, timedOut);
     this.failuresInARow++;
     this.retryFailed ||= isRetry;
     if (start?.heldBack) this.failuresHeldBack++;
@@ -122,7 +130,7 @@ export class RetryWindow {
 
   /** Only probes narrow the window below a trickle: a crowd's failures are one piece of news. */
   private spend(cost: number, isProbe: boolean): void {
-    const least = creditFor(isProbe ? this.beat / this.longestGap : this.trickleSize);
+    const least = creditFor(isProbe ? this.roundTrip / this.longestGap : this.trickleSize);
     this.credit = Math.max(this.credit - cost, Math.min(this.credit, least));
   }
 
@@ -149,11 +157,11 @@ export class RetryWindow {
   }
 
   private get trickleSize(): number {
-    return Math.min(this.beat / TRICKLE_GAP, 0.5);
+    return Math.min(this.roundTrip / TRICKLE_GAP, 0.5);
   }
 
   /** The time of one attempt, for spacing retries. Slow replies stretch it only under overload. */
-  private get beat(): number {
+  private get roundTrip(): number {
     const { latest, overloaded } = this.latency;
     return Math.min(latest, (overloaded ? OVERLOAD_GAP : TRICKLE_GAP) / 2);
   }

@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { parseHint, readHeader } from '../../src/retry/hints.ts';
+import { parseHint, readHeader } from '../../src/classify/hints.ts';
 
 const date = 'Sun, 09 Mar 2031 02:00:00 GMT';
 const later = 'Sun, 09 Mar 2031 02:00:07 GMT';

@@ -1,6 +1,6 @@
 import { describe, expect, test } from 'vitest';
-import { isRetryable } from '../../src/retry/classify.ts';
-import { isSocketFailure, wasNeverSent } from '../../src/retry/delivery.ts';
+import { isRetryable } from '../../src/classify/classify.ts';
+import { isSocketFailure, wasNeverSent } from '../../src/classify/socket.ts';
 
 const refused = { code: 'ECONNREFUSED' };
 const reset = { code: 'ECONNRESET' };

@@ -1,7 +1,7 @@
 import { createRetrier, retry, retryInfo } from 'dasi';
 import { createVirtualClock } from 'dasi/testing';
 import { describe, expect, test, vi } from 'vitest';
-import { DEFAULT_POLICY } from '../../src/retry/policy.ts';
+import { RETRY_RULES } from '../../src/retry/policy.ts';
 import { failing, rejection } from './helpers.ts';
 
 const BAD_VALUES = {
@@ -18,6 +18,7 @@ const BAD_VALUES = {
   shouldRetry: [true],
   until: [1],
   maxRetryAfter: [-1],
+  idempotent: [1],
   retryNested: ['yes'],
   fallback: ['value'],
   onRetry: [{}],
@@ -40,7 +41,7 @@ async function expectRefusal(options, message) {
   expect(operation).not.toHaveBeenCalled();
 }
 
-test.each(Object.keys(DEFAULT_POLICY))('a bad %s is refused by name', async (name) => {
+test.each(Object.keys(RETRY_RULES))('a bad %s is refused by name', async (name) => {
   for (const value of BAD_VALUES[name]) await expectRefusal({ [name]: value }, `${name} must be`);
 });
 
@@ -52,6 +53,7 @@ test.each([
   [{ maxTimeout: 3 }, /maxTimeout; use maxDelay/],
   [{ maxAtempts: 3 }, /unknown option maxAtempts$/],
   [{ constructor: 3 }, /unknown option constructor$/],
+  [{ outerSignals: [] }, /unknown option outerSignals$/],
   [{ classify: () => true }, /unknown option classify$/],
   [{ minDelay: 2, maxDelay: 1 }, /minDelay is above maxDelay/],
   [{ backoff: [1], baseDelay: 0 }, /backoff replaces baseDelay/],

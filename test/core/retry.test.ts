@@ -2,7 +2,7 @@ import { AsyncLocalStorage } from 'node:async_hooks';
 import { createRetrier, NotReadyError, permanent, retry, retryInfo } from 'dasi';
 import { createVirtualClock, seededRandom, type VirtualClock } from 'dasi/testing';
 import { beforeEach, describe, expect, test, vi } from 'vitest';
-import { shareEntry } from '../../src/retry/ledger.ts';
+import { shareOutcome } from '../../src/retry/outcome.ts';
 import { failing, heapInUse, rejection, throwing } from './helpers.ts';
 
 let clock: VirtualClock;
@@ -145,8 +145,8 @@ describe('giving up', () => {
   test("a stand-in tells the error's story, and keeps its own if the error has none", async () => {
     const error = await rejection(run(failing(), { maxAttempts: 2 }));
     const standIn = {};
-    shareEntry(error, standIn);
-    shareEntry(new Error('unknown'), standIn);
+    shareOutcome(error, standIn);
+    shareOutcome(new Error('unknown'), standIn);
     expect(retryInfo(standIn)).toMatchObject({ reason: 'exhausted', attempts: 2 });
   });
 });
@@ -295,11 +295,11 @@ describe('callbacks', () => {
     const error = await rejection(run(failing(), { name: 'n', maxAttempts: 3, observer, ...own }));
     const [first, second] = retryInfo(error).errors;
     for (const { onRetry, onGiveUp } of [own, observer]) {
-      expect(onRetry.mock.calls).toEqual([
+      expect(onRetry.mock.calls).toMatchObject([
         [{ name: 'n', error: first, attempt: 1, waited: 0, delay: 200 }],
         [{ name: 'n', error: second, attempt: 2, waited: 200, delay: 400 }],
       ]);
-      expect(onGiveUp.mock.calls).toEqual([
+      expect(onGiveUp.mock.calls).toMatchObject([
         [{ name: 'n', error, attempt: 3, waited: 600, reason: 'exhausted' }],
       ]);
     }

@@ -3,7 +3,7 @@ import { createFetch } from 'dasi/http';
 import { seededRandom } from 'dasi/testing';
 import fc from 'fast-check';
 import { afterEach, describe, expect, test, vi } from 'vitest';
-import { parseHint } from '../../src/retry/hints.ts';
+import { parseHint } from '../../src/classify/hints.ts';
 import { answer, ok, serve } from './server.ts';
 
 afterEach(() => void vi.unstubAllEnvs());

@@ -195,7 +195,7 @@ test('a secret in the URL is in no name, event or error that dasi makes', async 
 test('bad options are refused by name, before anything is sent', async () => {
   expect(() => createFetch({ retries: 3 })).toThrow('use maxAttempts');
   expect(() => createFetch({ key: 'host' })).toThrow('key must be a function');
-  expect(() => createFetch({ idempotent: true })).toThrow('unknown option idempotent');
+  expect(() => createFetch({ buffer: true })).toThrow('unknown option buffer');
   const send = vi.fn();
   const attempt = (retry) => createFetch({ fetch: send })('http://127.0.0.1/', { retry });
   await expect(attempt(3)).rejects.toThrow('retry must be an object or false');

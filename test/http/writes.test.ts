@@ -306,7 +306,9 @@ describe('inside an outer retry', () => {
         return createFetch(quick)(server.url, { ...post, signal, retry: { idempotencyKey } });
       };
       const error = await failureOf(retry(send, eagerOuter));
-      expect(typeof reason === 'string' ? error.cause : error).toBe(reason);
+      expect(error.cause).toBe(reason);
+      if (reason instanceof Error)
+        expect(error).toMatchObject({ ...reason, message: reason.message });
       expect(server.received).toHaveLength(1);
     }
   });

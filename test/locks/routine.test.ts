@@ -5,7 +5,7 @@ import { createVirtualClock, seededRandom } from 'dasi/testing';
 import fc from 'fast-check';
 import { describe, expect, test, vi } from 'vitest';
 import { locksIn } from '../../src/locks/locks.ts';
-import { Turnstile } from '../../src/locks/turnstile.ts';
+import { Slots } from '../../src/locks/slots.ts';
 
 const never = () => new Promise(() => {});
 const failure = (promise) => promise.then(expect.unreachable, (error) => error);
@@ -26,7 +26,7 @@ function setUp(options = {}, connections = undefined) {
   };
   const store = {
     connections,
-    classify: (error) => error.message !== 'refused',
+    isRetryable: (error) => error.message !== 'refused',
     open:
       ({ name, ttl }) =>
       () => {
@@ -245,10 +245,12 @@ describe('callers in one process', () => {
   });
 
   test('the line for one lock is bounded', async () => {
-    const line = new Turnstile(0);
-    const watch = { clock: createVirtualClock() };
-    for (let waiting = 0; waiting < 100_000; waiting++) void line.enter(1000, watch);
-    expect((await failure(line.enter(1000, watch))).cause).toBeInstanceOf(QueueFullError);
+    const line = new Slots(0);
+    const clock = createVirtualClock();
+    for (let waiting = 0; waiting < 100_000; waiting++) void line.acquire(1000, clock);
+    expect((await failure((async () => line.acquire(1000, clock))())).cause).toBeInstanceOf(
+      QueueFullError,
+    );
   });
 
   test('nothing is kept for names that are no longer in use', async () => {
@@ -265,7 +267,7 @@ describe('callers in one process', () => {
   });
 
   test('queueing for a connection counts towards wait', async () => {
-    const { clock, locks } = setUp({}, new Turnstile(1));
+    const { clock, locks } = setUp({}, new Slots(1));
     const first = locks.withLock('a', () => clock.sleep(1000));
     const error = await failure(clock.run(locks.withLock('b', () => {}, { wait: 300 })));
     expect([error.name, clock.now()]).toEqual(['LockBusyError', 300]);
@@ -274,7 +276,7 @@ describe('callers in one process', () => {
   });
 
   test('connections that are stuck on a dead store are not reported as a busy lock', async () => {
-    const { clock, locks, before } = setUp({}, new Turnstile(1));
+    const { clock, locks, before } = setUp({}, new Slots(1));
     before.take = never;
     void failure(locks.withLock('a', () => {}));
     const error = await failure(clock.run(locks.withLock('b', () => {}, { wait: 300 })));

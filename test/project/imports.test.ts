@@ -4,10 +4,11 @@ import { dirname, join, relative, sep } from 'node:path';
 import ts from 'typescript';
 import { expect, test } from 'vitest';
 
-const CORE = ['backoff', 'retry', 'traffic'];
+const CORE = ['backoff', 'classify', 'retry', 'traffic'];
 const MAY_IMPORT = {
   backoff: [],
-  retry: ['backoff'],
+  classify: ['backoff'],
+  retry: ['backoff', 'classify'],
   traffic: CORE,
   http: CORE,
   providers: CORE,

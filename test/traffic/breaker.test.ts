@@ -150,10 +150,10 @@ test.each([
   expect(state()).toBe('open');
 });
 
-test('a permanent error counts neither as a failure nor as a success', async () => {
+test('a bug counts neither as a failure nor as a success', async () => {
   const retrier = retrierWith();
   await play(retrier, 'x'.repeat(19));
-  await rejection(retrier.run(failing(1, { status: 404 })));
+  await rejection(retrier.run(() => undefined.field));
   expect(state()).toBe('closed');
   await play(retrier, 'x');
   expect(state()).toBe('open');

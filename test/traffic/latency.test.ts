@@ -1,4 +1,5 @@
 import { expect, test } from 'vitest';
+import { saysTimeout } from '../../src/classify/network.ts';
 import { LatencyWatch } from '../../src/traffic/latency.ts';
 
 /** A watch that has seen one reply of 100 ms, and a way to show it attempts one after another. */
@@ -11,7 +12,7 @@ function watching(error: unknown = { code: 'ETIMEDOUT' }) {
   };
   const reply = (duration) => watch.succeeded(...span(duration));
   const fail = (...durations) =>
-    durations.map((duration) => watch.failed(...span(duration), true, error));
+    durations.map((duration) => watch.failed(...span(duration), true, saysTimeout(error)));
   reply(100);
   return { watch, span, reply, fail };
 }
@@ -63,7 +64,7 @@ test.each([
   [{ code: 'ECONNRESET' }, false],
 ])('with no reply yet, failures with %j are timeouts: %s', (error, overloaded) => {
   const watch = new LatencyWatch();
-  for (let count = 0; count < 3; count++) watch.failed(0, 900, true, error);
+  for (let count = 0; count < 3; count++) watch.failed(0, 900, true, saysTimeout(error));
   expect([watch.overloaded, watch.succeeded(900, 1700)]).toEqual([overloaded, overloaded]);
 });
 

@@ -30,15 +30,13 @@ export interface Job extends Invocation {
  * command started is still running.
  */
 export async function runAttempt(job: Job, attempt: Attempt): Promise<HeldOutput | null> {
-  // The next attempt must not begin while this one is still dying.
-  attempt.mustSettle = true;
   const { signal } = attempt;
-  const { child, family, stdin, stdout } = await launch(job, attempt.attempt);
+  const { child, family, stdin, stdout } = await launch(job, attempt.number);
   const wasGroupSignalled = postWitness();
   const exited = once(child, 'exit') as Promise<[number, NodeJS.Signals | null]>;
 
   // A fault of dasi's own cuts the attempt short, as a timeout or an interrupt does.
-  const abort = (error: unknown): void => attempt.abort(error);
+  const abort = (error: unknown): void => attempt.cancel(error);
   const output = stdout && new HeldOutput(stdout, abort);
   if (stdin) job.input.feed(stdin).catch(abort);
 

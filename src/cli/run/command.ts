@@ -1,14 +1,16 @@
 import { attemptLimit } from '../../backoff/schedule.ts';
-import { retryInfo } from '../../retry/ledger.ts';
+import { diagnoseAs } from '../../classify/classify.ts';
+import type { Adapter } from '../../retry/adapter.ts';
 import { execute } from '../../retry/loop.ts';
 import type { FailureEvent, GiveUpReason } from '../../retry/options.ts';
+import { retryInfo } from '../../retry/outcome.ts';
 import type { Policy } from '../../retry/policy.ts';
 import { formatDuration } from '../duration.ts';
 import { ExitError, STATUS } from '../exit.ts';
 import { type ScheduleFlags, toPolicy } from '../flags.ts';
 import { log } from '../output.ts';
 import { Failure, type Job, runAttempt } from './attempt.ts';
-import { isStdoutHeld } from './held-output.ts';
+import { type HeldOutput, isStdoutHeld } from './held-output.ts';
 import { Input, isStdinReplayed } from './input.ts';
 import { deferInterrupts, dieBy } from './interrupts.ts';
 
@@ -44,13 +46,16 @@ export async function runCommand(program: string, args: string[], flags: RunFlag
   const policy: Policy = {
     ...toPolicy(schedule),
     ...(quiet ? {} : commentary(attemptLimit(schedule))),
-    classify: (error) => error instanceof Failure && isRetried(error, flags),
+  };
+  const adapter: Adapter<HeldOutput | null> = {
+    attempt: (attempt) => runAttempt(job, attempt),
+    diagnose: (error) => diagnoseAs(error, error instanceof Failure && isRetried(error, flags)),
+    // The next attempt must not begin while this one is still dying.
+    mustSettle: true,
   };
 
   try {
-    const output = await deferInterrupts((signal) =>
-      execute((attempt) => runAttempt(job, attempt), { ...policy, signal }),
-    );
+    const output = await deferInterrupts((signal) => execute(adapter, { ...policy, signal }));
     await output?.release();
   } catch (error) {
     // A program that reads the keyboard itself is the only one to hear Ctrl-C.

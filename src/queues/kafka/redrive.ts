@@ -1,6 +1,5 @@
 import { execute } from '../../retry/loop.ts';
-import { DEFAULT_POLICY } from '../../retry/policy.ts';
-import { follow } from '../background.ts';
+import { follow, upkeep } from '../background.ts';
 import { withNotesIfTheyFit } from '../copying.ts';
 import { type RedriveOptions, redriveSignal } from '../options.ts';
 import {
@@ -103,12 +102,11 @@ async function moveUpTo(
     await member.connect();
     await member.subscribe([deadLetterTopic(source)]);
     await member.run(ends.length, move);
-    await execute(isDone, {
-      ...DEFAULT_POLICY,
-      ...{ maxAttempts: Infinity, backoff: [PROGRESS_POLL], signal: running.signal },
-      until: Boolean,
-      classify: () => false,
-    });
+    const polling = { maxAttempts: Infinity, backoff: [PROGRESS_POLL], until: Boolean };
+    await execute(
+      upkeep(isDone, () => false),
+      { ...polling, signal: running.signal },
+    );
     return moved;
   } finally {
     running.abort();

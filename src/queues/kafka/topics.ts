@@ -1,5 +1,5 @@
 import { execute } from '../../retry/loop.ts';
-import { DEFAULT_POLICY } from '../../retry/policy.ts';
+import { upkeep } from '../background.ts';
 import { type Admin, withAdmin } from './client.ts';
 import { deadLetterTopic, type KafkaSource, ladderOf } from './source.ts';
 
@@ -25,11 +25,9 @@ export function createTopics(source: KafkaSource): Promise<string[]> {
  * about one that is still being made, and kafkajs does not ask again.
  */
 export function onceTopicsAppear(step: () => Promise<void>, signal: AbortSignal): Promise<void> {
-  return execute(step, {
-    ...DEFAULT_POLICY,
-    ...{ maxAttempts: 6, jitter: 'equal', signal },
-    classify: (error) => (error as { type?: unknown }).type === 'UNKNOWN_TOPIC_OR_PARTITION',
-  });
+  const isUnknown = (error: unknown): boolean =>
+    (error as { type?: unknown }).type === 'UNKNOWN_TOPIC_OR_PARTITION';
+  return execute(upkeep(step, isUnknown), { maxAttempts: 6, jitter: 'equal', signal });
 }
 
 async function createLikeWorkTopic(

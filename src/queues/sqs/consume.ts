@@ -31,7 +31,7 @@ export async function consume(
     });
     const { Attributes = {} } = await source.client.send(command, timeLimit());
     const mostReceives = receiveLimit(Attributes.RedrivePolicy, source.deadLetterQueueUrl);
-    policy.maxAttempts = Math.min(policy.maxAttempts, mostReceives);
+    worker.limitAttempts(mostReceives);
     const visibility = Number(Attributes.VisibilityTimeout) || DEFAULT_VISIBILITY;
     const poller = new Poller(source, worker, visibility, signal);
     return () => poller.finished();

@@ -1,5 +1,5 @@
 import type { Message } from '@aws-sdk/client-sqs';
-import { PermanentError } from '../../retry/errors.ts';
+import { isPermanent } from '../../retry/errors.ts';
 import { type Background, couldNot } from '../background.ts';
 import type { Receipts } from './receipts.ts';
 
@@ -66,7 +66,7 @@ export class Lease {
     try {
       await this.hide(this.seconds);
     } catch (error) {
-      const isLost = error instanceof PermanentError;
+      const isLost = isPermanent(error);
       if (isLost) this.end();
       this.background.report(couldNot('keep a message hidden', isLost ? error.cause : error));
     }

@@ -1,5 +1,5 @@
 import type { FieldPacket, Pool, PoolConnection, QueryResult } from 'mysql2/promise';
-import { diagnoseMysql, mysqlTrouble } from '../../providers/mysql.ts';
+import { mysqlTrouble, readMysql } from '../../providers/mysql.ts';
 import { check, type Rule, refuse } from '../../retry/rules.ts';
 import { createDatabase, type Database } from '../database.ts';
 import type { QueryOptions, WrapPoolOptions } from '../options.ts';
@@ -12,7 +12,7 @@ type Send<F> = <Result extends QueryResult = QueryResult, G = F>(
   sql: Statement,
   values?: unknown,
   options?: QueryOptions<G>,
-) => Promise<[Result, FieldPacket[]] | G>;
+) => Promise<[Result, FieldPacket[]] | NoInfer<G>>;
 
 /** A mysql2/promise pool with retries. `F` is the result of its `fallback`. */
 export interface MysqlDatabase<F = never> extends Database<PoolConnection, F> {
@@ -42,7 +42,7 @@ export function wrapPool<F = never>(pool: Pool, options?: WrapPoolOptions<F>): M
     {
       borrow: (signal, onLost) => borrowConnection(pool, signal, onLost),
       troubleOf: mysqlTrouble,
-      diagnose: diagnoseMysql,
+      read: readMysql,
       effectOf,
       begin,
       isInTransaction,

@@ -7,7 +7,7 @@ import type {
   QueryResult,
   QueryResultRow,
 } from 'pg';
-import { diagnosePostgres, postgresTrouble } from '../../providers/postgres.ts';
+import { postgresTrouble, readPostgres } from '../../providers/postgres.ts';
 import { check, type Rule } from '../../retry/rules.ts';
 import { createDatabase, type Database } from '../database.ts';
 import type { QueryOptions, WrapPoolOptions } from '../options.ts';
@@ -24,13 +24,13 @@ export interface PostgresDatabase<F = never> extends Database<PoolClient, F> {
     config: QueryArrayConfig<unknown[]>,
     values?: readonly unknown[],
     options?: QueryOptions<G>,
-  ): Promise<QueryArrayResult<Row> | G>;
+  ): Promise<QueryArrayResult<Row> | NoInfer<G>>;
   /** Like `pool.query`. It is retried only if it provably did not run, unless it is `idempotent`. */
   query<Row extends QueryResultRow = QueryResultRow, G = F>(
     sql: string | QueryConfig<unknown[]>,
     values?: readonly unknown[],
     options?: QueryOptions<G>,
-  ): Promise<QueryResult<Row> | G>;
+  ): Promise<QueryResult<Row> | NoInfer<G>>;
 }
 
 const SQL: Rule = [
@@ -59,7 +59,7 @@ export function wrapPool<F = never>(pool: Pool, options?: WrapPoolOptions<F>): P
     {
       borrow: (signal, onLost) => borrowClient(pool, signal, onLost),
       troubleOf: postgresTrouble,
-      diagnose: diagnosePostgres,
+      read: readPostgres,
       effectOf,
       begin,
     },

@@ -1,5 +1,4 @@
-import { type ForeignError, findInCauses } from './errors.ts';
-import { matches } from './network.ts';
+import { type ForeignError, findInCauses, matches } from './foreign.ts';
 
 const NEVER_CONNECTED =
   /^(ENOTFOUND|EAI_AGAIN|ECONNREFUSED|UND_ERR_CONNECT_TIMEOUT|ERR_SOCKET_CONNECTION_TIMEOUT|ConnectionRefused|FailedToOpenSocket)$/;
@@ -13,7 +12,7 @@ const BROKEN =
 /** Node gives this the code of any other reset, but a request is only written after the handshake. */
 const CUT_IN_HANDSHAKE = /^Client network socket disconnected before secure TLS/;
 
-function failedToConnect(link: ForeignError & { syscall?: unknown; errors?: unknown }): boolean {
+function failedToConnect(link: ForeignError): boolean {
   // Trying several addresses gives one error for each.
   if (link.code && Array.isArray(link.errors) && link.errors.length) {
     return link.errors.every(wasNeverSent);

@@ -1,4 +1,4 @@
-import { type ForeignError, findInCauses } from './errors.ts';
+import { type ForeignError, findInCauses, matches } from './foreign.ts';
 
 /**
  * `fetch` reports a network failure as a `TypeError`, which only its wording tells from a bug. Case
@@ -17,8 +17,11 @@ const BAD_CERTIFICATE = /(^|_)CERT(_|$)|_LEAF_SIGNATURE$/;
 const BAD_REQUEST_CODE = /^UND_ERR_(INVALID_ARG|HEADERS_OVERFLOW|REQ_CONTENT|CLOSED|DESTROYED)/;
 const BAD_REQUEST_MESSAGE = /^(bad port|unknown scheme|(unexpected )?redirect)/;
 
-export function matches(pattern: RegExp, text: unknown): boolean {
-  return typeof text === 'string' && pattern.test(text);
+/** Whether an error, or a cause of it, says in any words that time ran out. */
+export function saysTimeout(error: unknown): boolean {
+  return !!findInCauses(error, ({ name, code, message }) =>
+    [name, code, message].some((text) => matches(/timed? ?out|deadline|\b504\b/i, text)),
+  );
 }
 
 export function hasBadCertificate(error: unknown): boolean {

@@ -2,7 +2,6 @@ import { getEventListeners } from 'node:events';
 import { retry, retryInfo, TimeoutError } from 'dasi';
 import { createVirtualClock, type VirtualClock } from 'dasi/testing';
 import { beforeEach, describe, expect, test, vi } from 'vitest';
-import { markUnsafe } from '../../src/retry/ledger.ts';
 import { execute } from '../../src/retry/loop.ts';
 import { failing, never, rejection, runScript } from './helpers.ts';
 
@@ -133,16 +132,14 @@ describe('signal', () => {
     expect(onGiveUp).not.toHaveBeenCalled();
   });
 
-  test('is no giving up, even if its own reason is marked unsafe', async () => {
-    const controller = new AbortController();
-    const unsafe = new Error('stop');
+  test("is no giving up, even if another call's write was cut with the same reason", async () => {
+    const signal = abortAt(50);
     const onGiveUp = vi.fn();
-    const operation = () => {
-      controller.abort(unsafe);
-      throw markUnsafe(unsafe);
-    };
-    expect(await rejection(run(operation, { signal: controller.signal, onGiveUp }))).toBe(unsafe);
+    const write = rejection(retry(untilAborted, { clock, signal, shouldRetry: () => 'unsafe' }));
+    const read = (context) => clock.sleep(60).then(() => context.signal.throwIfAborted());
+    expect(await rejection(run(read, { signal, onGiveUp }))).toBe(reason);
     expect(onGiveUp).not.toHaveBeenCalled();
+    expect([retryInfo(await write).reason, retryInfo(reason)]).toEqual(['unsafe', undefined]);
   });
 
   test('is not listened for by an attempt that never reads its signal', async () => {
@@ -203,11 +200,12 @@ test.each(['attemptTimeout', 'totalTimeout'])(
   '%s waits for an attempt that must settle',
   async (limit) => {
     const commit = async (attempt) => {
-      attempt.mustSettle = true;
       await clock.sleep(500);
       return attempt.signal.aborted;
     };
-    expect(await clock.run(execute(commit, { clock, [limit]: 100 }))).toBe(true);
+    expect(
+      await clock.run(execute({ attempt: commit, mustSettle: true }, { clock, [limit]: 100 })),
+    ).toBe(true);
   },
 );
 

@@ -1,16 +1,16 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { Line } from '../../src/traffic/line.ts';
+import { Queue } from '../../src/traffic/queue.ts';
 
-test('an empty line has no first, and shifting it changes nothing', () => {
-  const line = new Line();
-  expect([line.first, line.shift(), line.size]).toEqual([undefined, undefined, 0]);
+test('an empty queue has no first, and shifting it changes nothing', () => {
+  const queue = new Queue();
+  expect([queue.first, queue.shift(), queue.size]).toEqual([undefined, undefined, 0]);
 });
 
 test('a place that was left keeps no neighbour alive', () => {
-  const line = new Line();
-  const [, middle] = ['a', 'b', 'c'].map((item) => line.join(item));
-  line.leave(middle);
+  const queue = new Queue();
+  const [, middle] = ['a', 'b', 'c'].map((item) => queue.push(item));
+  queue.remove(middle);
   expect([middle.before, middle.after]).toEqual([undefined, undefined]);
 });
 
@@ -19,23 +19,23 @@ test('in any order of joining, leaving and shifting it agrees with an array', ()
     size: 'medium',
   });
   const property = fc.property(steps, (moves) => {
-    const line = new Line();
+    const queue = new Queue();
     const places = [];
     let model = [];
     for (const [move, pick] of moves) {
       if (move === 'shift') {
-        expect(line.shift()).toBe(model.shift());
+        expect(queue.shift()).toBe(model.shift());
       } else if (move === 'leave' && places.length) {
         const item = pick % places.length;
-        expect(line.leave(places[item])).toBe(model.includes(item));
+        expect(queue.remove(places[item])).toBe(model.includes(item));
         model = model.filter((other) => other !== item);
       } else {
         model.push(places.length);
-        places.push(line.join(places.length));
+        places.push(queue.push(places.length));
       }
-      expect([line.size, line.first]).toEqual([model.length, model[0]]);
+      expect([queue.size, queue.first]).toEqual([model.length, model[0]]);
     }
-    expect(model.map(() => line.shift())).toEqual(model);
+    expect(model.map(() => queue.shift())).toEqual(model);
   });
   fc.assert(property, { seed: 5, numRuns: 30 });
 });

@@ -1,4 +1,4 @@
-import { isObject } from './errors.ts';
+import { isObject } from './foreign.ts';
 
 /** The wait that an error's response headers ask for, in milliseconds. */
 export function hintOf(error: unknown): number | undefined {

@@ -1,0 +1,27 @@
+import type { Schedule } from '../backoff/schedule.ts';
+
+/**
+ * What an attempt showed about its dependency. An answer such as a 404 is `'well'`; an abort, a bug
+ * or a lost competition is `'unknown'`, which is no evidence either way.
+ */
+export type Health = 'well' | 'failing' | 'throttled' | 'timed-out' | 'unknown';
+
+/** What a classifier makes of one failure. */
+export interface Diagnosis {
+  /** Whether the same work might succeed later. */
+  readonly retryable: boolean;
+  /** `'maybe'` if work that is not safe to repeat may have taken effect. */
+  readonly applied: 'no' | 'maybe';
+  /** The wait that the server asked for, in milliseconds. */
+  readonly after: number | undefined;
+  readonly health: Health;
+  /** For a conflict or a busy lock: the schedule to draw the wait from, in place of the call's. */
+  readonly schedule?: Schedule | undefined;
+  /** Why no further attempt can be made, as when a request's body has been used up. */
+  readonly noRetry?: 'exhausted' | 'unsafe' | undefined;
+}
+
+/** Whether an attempt showed that its dependency is in trouble. */
+export function isUnwell(health: Health | undefined): boolean {
+  return !!health && health !== 'well' && health !== 'unknown';
+}

@@ -1,0 +1,38 @@
+/** The fields that errors from other code may have. Nothing about them is promised. */
+export interface ForeignError {
+  name?: unknown;
+  message?: unknown;
+  code?: unknown;
+  cause?: unknown;
+  errors?: unknown;
+  status?: unknown;
+  statusCode?: unknown;
+  syscall?: unknown;
+  headers?: unknown;
+  response?: ForeignError | null;
+}
+
+export function isObject(value: unknown): value is ForeignError {
+  return typeof value === 'object' ? !!value : typeof value === 'function';
+}
+
+export function matches(pattern: RegExp, text: unknown): boolean {
+  return typeof text === 'string' && pattern.test(text);
+}
+
+/** Causes can form a cycle. */
+const DEEPEST_CAUSE = 16;
+
+/** The first truthy result of `look` on `error` and then on each of its causes. */
+export function findInCauses<R>(
+  error: unknown,
+  look: (link: ForeignError) => R | undefined,
+): R | undefined {
+  let link = error;
+  for (let depth = 0; isObject(link) && depth < DEEPEST_CAUSE; depth++) {
+    const found = look(link);
+    if (found) return found;
+    link = link.cause;
+  }
+  return undefined;
+}

@@ -1,0 +1,30 @@
+import { findInCauses, isObject } from '../classify/foreign.ts';
+import { statusOf } from '../classify/status.ts';
+import type { ErrorSummary } from './options.ts';
+
+const EVENT = {
+  /** An `Error` would come out as `{}`, and some clients' errors as their secret headers. */
+  toJSON(this: { failure: ErrorSummary }): object {
+    const { failure, ...fields } = this;
+    return { ...fields, error: failure };
+  },
+};
+
+/** `fields` as an event that loggers can print: its error is there as plain data too. */
+export function createEvent<E extends { error: unknown }>(
+  fields: E,
+): E & { failure: ErrorSummary } {
+  return Object.assign(Object.create(EVENT), fields, { failure: summarize(fields.error) });
+}
+
+function summarize(error: unknown): ErrorSummary {
+  if (!isObject(error)) return { message: String(error) };
+  const text = (value: unknown): string | undefined =>
+    typeof value === 'string' || typeof value === 'number' ? `${value}` : undefined;
+  return {
+    name: text(error.name),
+    message: text(error.message) ?? '',
+    code: findInCauses(error, ({ code }) => text(code)),
+    status: statusOf(error),
+  };
+}
