@@ -5,7 +5,7 @@ import type { Attempt } from './attempt.ts';
 import { type Call, INTERRUPTED } from './call.ts';
 import { NotReadyError } from './errors.ts';
 import { type Failure, readFailure } from './failure.ts';
-import { currentTurn } from './order.ts';
+import { endOfTurn, isThisTurn } from './order.ts';
 
 /** All that is known about one failed attempt. */
 export interface Assessment extends Failure {
@@ -101,7 +101,7 @@ function diagnoseOperation(error: unknown, attempt: Attempt, previous: unknown):
   const abort = attempt.abort ? undefined : findInCauses(error, asAbort);
   const isStale = attempt.staleAbort
     ? attempt.staleAbort.reason === error
-    : abort && (attempt.turn === currentTurn() || abort === findInCauses(previous, asAbort));
+    : abort && (isThisTurn(attempt.began) || abort === findInCauses(previous, asAbort));
   if (isStale) return { ...diagnosis, retryable: false, health: 'unknown' };
   if (abort?.name !== 'AbortError') return diagnosis;
   return { ...diagnosis, health: attempt.number > 1 ? 'timed-out' : 'unknown' };
@@ -121,7 +121,7 @@ async function verdictOn(call: Call): Promise<Verdict> {
     if (call.cancelled === 'timeout') call.error = call.timeoutError;
   }
   // There is no time left to wait, and only one answer can still change how the call ends.
-  const answer = await Promise.race([verdict.catch(() => {}), currentTurn()]);
+  const answer = await Promise.race([verdict.catch(() => {}), endOfTurn()]);
   return answer === 'unsafe' ? answer : undefined;
 }
 
@@ -134,7 +134,7 @@ async function innerVerdicts(call: Call, { verdicts }: Attempt): Promise<void> {
     },
     () => call.cancelled,
   );
-  if (outcome === INTERRUPTED) await currentTurn();
+  if (outcome === INTERRUPTED) await endOfTurn();
 }
 
 /** Awaits a user's callback, unless the call is cancelled first. */

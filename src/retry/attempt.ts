@@ -3,7 +3,7 @@ import { type Clock, scheduleTimeout } from './clock.ts';
 import { TimeoutError } from './errors.ts';
 import type { Permit } from './limiter.ts';
 import type { AttemptContext } from './options.ts';
-import { currentTurn, nextInSequence } from './order.ts';
+import { nextInSequence } from './order.ts';
 import { type Policy, signalsOf } from './policy.ts';
 import { enclosingScope, openScopes, owners, Scope } from './scope.ts';
 import type { Write } from './write.ts';
@@ -29,9 +29,8 @@ export function withLazySignal<T extends { signal: SignalSource }>(
 export class Attempt extends Scope {
   /** From 1. */
   declare readonly number: number;
-  /** Its place in the order of events, and the turn of the event loop in which it began. */
+  /** Its place in the order of events. */
   declare readonly began: number;
-  declare readonly turn: Promise<void>;
   declare permit: Permit | undefined;
   /** The record of its call's write, for the adapter to keep up to date. */
   declare write?: Write;
@@ -44,17 +43,11 @@ export class Attempt extends Scope {
   /** Operations that have been abandoned and still run. The scope binds them until they settle. */
   declare private stragglers?: number;
 
-  constructor(
-    number: number,
-    parent: Scope | undefined,
-    isIdempotent: boolean,
-    isLimited: boolean,
-  ) {
-    super(parent, isIdempotent, isLimited);
+  constructor(number: number, parent: Scope | undefined, permit: Permit | undefined) {
+    super(parent);
     this.number = number;
     this.began = nextInSequence();
-    this.turn = currentTurn();
-    this.permit = undefined;
+    this.permit = permit;
   }
 
   /** What a user's operation is given. */
@@ -132,12 +125,14 @@ export class Attempt extends Scope {
 
   /** The attempt is over: from here on nothing times it out or aborts its signal. */
   end(): void {
-    if (this.isLimited) {
-      this.timer?.cancel();
-      if (this.timedOut && this.operation) this.keepOpenUntil(this.operation);
-      this.cancellation = this.operation = this.abandon = undefined;
-    }
+    if (this.isLimited) this.lift();
     if (!this.stragglers) this.close();
+  }
+
+  private lift(): void {
+    this.timer?.cancel();
+    if (this.timedOut && this.operation) this.keepOpenUntil(this.operation);
+    this.cancellation = this.operation = this.abandon = undefined;
   }
 }
 

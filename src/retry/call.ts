@@ -6,17 +6,19 @@ import { Cancellation } from './cancellation.ts';
 import { type Clock, systemClock } from './clock.ts';
 import { NotReadyError, permanent, TimeoutError } from './errors.ts';
 import { checkVerdict } from './failure.ts';
-import type {
-  Dependency,
-  Permit,
-  PermitRequest,
-  Refusal,
-  Sample,
-  Wait,
-  Waiter,
+import {
+  type Dependency,
+  type Limiter,
+  type Permit,
+  type PermitRequest,
+  type Refusal,
+  type Sample,
+  type Wait,
+  type Waiter,
+  WELL,
 } from './limiter.ts';
 import type { Operation } from './options.ts';
-import { currentTurn, nextInSequence } from './order.ts';
+import { endOfTurn } from './order.ts';
 import type { Policy } from './policy.ts';
 import { enclosingScope, openScopes, owners, runIn, type Scope } from './scope.ts';
 import { Write } from './write.ts';
@@ -31,8 +33,6 @@ export type Interruption = 'aborted' | 'timeout' | Refusal;
 export const INTERRUPTED: unique symbol = Symbol();
 
 const NO_ADAPTER = {};
-const NO_SCOPES: Scope[] = [];
-const WELL: Sample = { health: 'well' };
 
 /**
  * One call's resources: its permits, its running attempt and whatever it is waiting for. How it ends
@@ -43,17 +43,15 @@ export class Call<T = unknown> implements PermitRequest, Waiter {
   declare readonly adapter: Partial<Adapter<T>>;
   declare readonly policy: Partial<Policy>;
   declare readonly dependency: Dependency | undefined;
-  /** Its place in the order of events. */
-  declare readonly began: number;
   declare parent: Scope | undefined;
   /** Present only if something can end the call early. */
-  declare readonly cancellation: Cancellation | undefined;
+  declare cancellation: Cancellation | undefined;
   declare write?: Write;
   declare attempts: number;
   declare running: Attempt | undefined;
-  declare health: Health | undefined;
-  declare waited: number;
-  declare held: number;
+  declare health?: Health;
+  declare waited?: number;
+  declare held?: number;
   /** Milliseconds spent held before the first attempt. */
   declare queued?: number;
   /** The last error. */
@@ -61,31 +59,35 @@ export class Call<T = unknown> implements PermitRequest, Waiter {
   declare private timeout?: TimeoutError;
   declare private refusal?: Refusal;
   /** Its permit from `dependency.calls`, and one from `dependency.attempts` that is yet to be used. */
-  declare private place: Permit | undefined;
+  declare private place?: Permit | undefined;
   declare private permit: Permit | undefined;
   /** Has the wait in progress check whether it is to end. */
   declare private wake?: (() => void) | undefined;
 
-  constructor(task: Task<T>, policy: Partial<Policy>, dependency: Dependency | undefined) {
+  /** `first` is its first attempt, if that was made without it. */
+  constructor(task: Task<T>, policy: Partial<Policy>, dependency?: Dependency, first?: Attempt) {
     const adapter: Partial<Adapter<T>> = typeof task === 'function' ? NO_ADAPTER : task;
-    const parent = adapter.isBackground ? undefined : enclosingScope(policy.signal);
+    const parent = adapter.isBackground || first ? undefined : enclosingScope(policy.signal);
     this.task = task;
     this.adapter = adapter;
     this.policy = policy;
     this.dependency = dependency;
-    this.began = nextInSequence();
     this.parent = parent;
-    this.attempts = this.waited = this.held = 0;
-    this.running = this.health = this.place = this.permit = this.cancellation = undefined;
-    if (dependency) dependency.counts.calls++;
-    if (adapter.isWrite) this.write = new Write('pending', parent);
+    this.attempts = first ? 1 : 0;
+    this.running = first;
+    this.permit = this.cancellation = undefined;
+    if (dependency && !first) dependency.counts.calls++;
+    if (parent || policy.signal || policy.totalTimeout || adapter.isWrite) this.enterScopes();
+  }
 
-    const limits = parent ? openScopes(parent).filter((scope) => scope.isLimited) : NO_SCOPES;
-    if (limits.length || policy.signal || policy.totalTimeout) {
-      this.cancellation = new Cancellation(policy, limits, this.clock, this);
-      // An outer attempt that times out must hear at once what `shouldRetry` makes of that.
-      if (policy.shouldRetry) this.cancellation.listen();
-    }
+  private enterScopes(): void {
+    const { policy, parent } = this;
+    if (this.adapter.isWrite) this.write = new Write('pending', parent);
+    const limits = openScopes(parent).filter((scope) => scope.isLimited);
+    if (!limits.length && !policy.signal && !policy.totalTimeout) return;
+    this.cancellation = new Cancellation(policy, limits, this.clock, this);
+    // An outer attempt that times out must hear at once what `shouldRetry` makes of that.
+    if (policy.shouldRetry) this.cancellation.listen();
   }
 
   get clock(): Clock {
@@ -100,14 +102,17 @@ export class Call<T = unknown> implements PermitRequest, Waiter {
 
   /** Why the call is to make no further attempt. */
   get interruption(): Interruption | undefined {
-    const { attempts, cancellation } = this;
+    // A permit in hand may be the very probe for which the breaker is refusing others.
     return (
-      this.cancelled ??
+      (this.cancellation && this.byCancellation()) ??
       this.refusal ??
-      (attempts ? cancellation?.stopReason(!!this.adapter.isWrite) : undefined) ??
-      // A permit in hand may be the very probe for which the breaker is refusing others.
-      (this.permit ? undefined : this.dependency?.refusal(attempts))
+      (this.permit ? undefined : this.dependency?.refusal(this.attempts))
     );
+  }
+
+  private byCancellation(): Interruption | undefined {
+    const isWrite = !!this.adapter.isWrite;
+    return this.cancelled ?? (this.attempts ? this.cancellation?.stopReason(isWrite) : undefined);
   }
 
   /** The error of a call whose deadline has passed. */
@@ -119,41 +124,39 @@ export class Call<T = unknown> implements PermitRequest, Waiter {
 
   /** Gets the permits for the next attempt, or says why not. After a promise, ask again. */
   acquire(): Interruption | Promise<unknown> | undefined {
-    const { dependency } = this;
-    for (;;) {
-      const { interruption } = this;
-      if (interruption || this.permit || !dependency) return interruption;
-      const answer = (this.place ? dependency.attempts : dependency.calls).acquire(this);
-      if (typeof answer === 'function') return this.hold(answer);
-      this.accept(answer);
-    }
+    const { dependency, interruption } = this;
+    if (interruption || this.permit || !dependency) return interruption;
+    if (dependency.calls && !this.place) return this.takePlace(dependency.calls);
+    const answer = dependency.attempts.acquire(this);
+    if (typeof answer !== 'object') return this.hold(answer, 'permit');
+    this.permit = answer;
+    return undefined;
   }
 
-  private hold(wait: Wait<Permit | Refusal>): Promise<unknown> {
+  private takePlace(calls: Limiter): Interruption | Promise<unknown> | undefined {
+    const answer = calls.acquire(this);
+    if (typeof answer !== 'object') return this.hold(answer, 'place');
+    this.place = answer;
+    return this.acquire();
+  }
+
+  private hold(
+    wait: Refusal | Wait<Permit | Refusal>,
+    slot: 'place' | 'permit',
+  ): Refusal | Promise<unknown> {
+    if (typeof wait === 'string') return wait;
     const since = this.clock.now();
-    const counted = (end: () => void): void => {
-      const held = this.clock.now() - since;
-      if (this.attempts) {
-        this.held += held;
-        this.waited += held;
-      } else {
-        this.queued = (this.queued ?? 0) + held;
-      }
-      end();
-    };
-    return this.wait<void>((done) => {
-      const cancel = wait((answer) => {
-        this.accept(answer);
-        counted(done);
-      });
-      return () => counted(cancel);
+    return this.wait<void>((done) =>
+      wait((answer) => {
+        if (typeof answer === 'string') this.refusal = answer;
+        else this[slot] = answer;
+        done();
+      }),
+    ).then(() => {
+      const time = this.clock.now() - since;
+      if (!this.attempts) this.queued = (this.queued ?? 0) + time;
+      else [this.held, this.waited] = [(this.held ?? 0) + time, (this.waited ?? 0) + time];
     });
-  }
-
-  private accept(answer: Permit | Refusal): void {
-    if (typeof answer === 'string') this.refusal = answer;
-    else if (this.place) this.permit = answer;
-    else this.place = answer;
   }
 
   refuse(refusal: Refusal): void {
@@ -163,19 +166,23 @@ export class Call<T = unknown> implements PermitRequest, Waiter {
 
   /** Makes the next attempt. */
   attempt(): Promise<T> {
-    const { task, policy, cancellation, dependency } = this;
-    const isLimited = !!(cancellation || policy.attemptTimeout);
-    const attempt = new Attempt(++this.attempts, this.parent, !!policy.idempotent, isLimited);
+    const { policy, dependency } = this;
+    const attempt = new Attempt(++this.attempts, this.parent, this.permit);
     this.running = attempt;
-    attempt.permit = this.permit;
     this.permit = undefined;
-    if (this.write) attempt.write = this.write;
     if (dependency) {
       dependency.counts.inFlight++;
       if (this.attempts > 1) dependency.counts.retries++;
     }
-    if (!isLimited) return start(task, policy, attempt);
+    if (this.write) attempt.write = this.write;
+    return this.cancellation || policy.attemptTimeout
+      ? this.startLimited(attempt)
+      : start(this.task, policy, attempt);
+  }
 
+  private startLimited(attempt: Attempt): Promise<T> {
+    const { task, policy, cancellation } = this;
+    attempt.isLimited = true;
     attempt.cancellation = cancellation;
     if (policy.attemptTimeout) attempt.limitTo(policy.attemptTimeout, this.clock);
     const canTimeOut = policy.attemptTimeout || policy.totalTimeout || cancellation?.scopes.length;
@@ -268,7 +275,7 @@ export class Call<T = unknown> implements PermitRequest, Waiter {
     if (!expiry) return;
     const expire = (): unknown => this.running === running && running.timeOut(this.timeoutError);
     // The calls inside share the deadline, and their fallbacks get their chance first.
-    if (expiry === 'inherited' && running.listeners?.size) void currentTurn().then(expire);
+    if (expiry === 'inherited' && running.listeners?.size) void endOfTurn().then(expire);
     else expire();
   }
 
@@ -282,27 +289,35 @@ export class Call<T = unknown> implements PermitRequest, Waiter {
   }
 
   close(): void {
-    this.releaseAll();
+    if (this.permit || this.place || this.write) this.releaseAll();
     this.cancellation?.close();
     this.dependency?.callEnded();
   }
 }
 
 /** Runs the task inside its attempt's scope. */
-function start<T>(task: Task<T>, { until }: Partial<Policy>, attempt: Attempt): Promise<T> {
+export function start<T>(
+  task: Task<T>,
+  { until, idempotent }: Partial<Policy>,
+  attempt: Attempt,
+): Promise<T> {
+  if (idempotent) attempt.hidesWrites = true;
   try {
     const outcome = Promise.resolve(
-      typeof task === 'function'
-        ? runIn(attempt, task, attempt.context)
-        : runIn(attempt, (same) => task.attempt(same), attempt),
+      typeof task === 'function' ? runIn(attempt, task, attempt.context) : adapt(task, attempt),
     );
-    return until ? outcome.then((value) => accepted(value, until)) : outcome;
+    return until ? poll(outcome, until) : outcome;
   } catch (error) {
     return Promise.reject(error);
   }
 }
 
-async function accepted<T>(value: T, until: NonNullable<Policy['until']>): Promise<T> {
+function adapt<T>(adapter: Adapter<T>, attempt: Attempt): T | PromiseLike<T> {
+  return runIn(attempt, () => adapter.attempt(attempt), undefined);
+}
+
+async function poll<T>(outcome: Promise<T>, until: NonNullable<Policy['until']>): Promise<T> {
+  const value = await outcome;
   try {
     if (await until(value)) return value;
   } catch (error) {

@@ -6,10 +6,10 @@ export interface PermitRequest {
   /** Attempts that the call has made so far. */
   readonly attempts: number;
   /** What the latest of them showed; `undefined` before the first. */
-  readonly health: Health | undefined;
+  readonly health?: Health;
   /** Milliseconds that it has spent between attempts so far, and the part of that spent held. */
-  readonly waited: number;
-  readonly held: number;
+  readonly waited?: number;
+  readonly held?: number;
   /** Its schedule, and whether it has a `fallback`, which bound how long it may be held. */
   readonly policy: Schedule & { readonly fallback?: unknown };
 }
@@ -20,6 +20,8 @@ export interface Sample {
   /** The wait that the server asked for, in milliseconds. */
   readonly after?: number | undefined;
 }
+
+export const WELL: Sample = { health: 'well' };
 
 /** The right to go ahead. It is released exactly once: with no sample if it was not used. */
 export interface Permit {
@@ -37,6 +39,8 @@ export type Wait<T> = (done: (result: T) => void) => () => void;
 export interface Limiter {
   /** Gives a permit, a refusal, or the wait for one of them, which the caller begins at once. */
   acquire(request: PermitRequest): Permit | Refusal | Wait<Permit | Refusal>;
+  /** A permit for a first attempt, if one can be given at once without knowing the call. */
+  tryAcquire?(): Permit | undefined;
 }
 
 /** A call, as far as `Dependency.waiting` needs it. */
@@ -47,7 +51,7 @@ export interface Waiter {
 /** What the calls to one dependency share, as the loop sees it. */
 export interface Dependency {
   /** A call holds one of these permits from before its first attempt until after its last. */
-  readonly calls: Limiter;
+  readonly calls: Limiter | undefined;
   /** Each attempt needs one of these. */
   readonly attempts: Limiter;
   /** The calls that are backing off or held, so that they can be refused at once. */
@@ -58,6 +62,10 @@ export interface Dependency {
   refusal(attempts: number): Refusal | undefined;
   /** The error of a call that ends for `reason`, unless that is simply its `last` one. */
   errorFor(reason: string, last: ErrorOptions | undefined): Error | undefined;
-  /** Once for each call, when it settles. */
+  /** Begins a call and its first attempt in one step, if that needs no waiting. */
+  tryStart(): Permit | undefined;
+  /** Ends such a call, whose first attempt has succeeded. */
+  succeeded(permit: Permit): void;
+  /** Once for any other call, when it settles. */
   callEnded(): void;
 }

@@ -1,16 +1,19 @@
 import { scheduleLength } from '../backoff/delay.ts';
 import type { Schedule } from '../backoff/schedule.ts';
 import { type Assessment, assess, callBack } from './assess.ts';
-import { Call, INTERRUPTED, type Interruption, type Task } from './call.ts';
+import { Attempt } from './attempt.ts';
+import { Call, INTERRUPTED, type Interruption, start, type Task } from './call.ts';
 import { decideNext } from './decision.ts';
 import { copyError } from './errors.ts';
 import { createEvent } from './events.ts';
 import { instant } from './instant.ts';
 import type { Dependency, Sample } from './limiter.ts';
 import type { FailureEvent, GiveUpReason, Operation, RetryInfo } from './options.ts';
+import { nextInSequence } from './order.ts';
 import { markUnsafe, recordOutcome } from './outcome.ts';
 import { type Policy, policyForCall } from './policy.ts';
 import { check, FUNCTION } from './rules.ts';
+import { currentScope } from './scope.ts';
 import { Write } from './write.ts';
 
 const REMEMBERED_ERRORS = 10;
@@ -33,7 +36,25 @@ export function executeOperation<T>(
   } catch (error) {
     return Promise.reject(error);
   }
-  return execute(operation, policy, dependency);
+  const isPlain = !(
+    policy.signal ||
+    policy.totalTimeout ||
+    policy.attemptTimeout ||
+    currentScope()
+  );
+  const permit = isPlain && dependency?.tryStart();
+  if (!isPlain || (dependency && !permit)) return execute(operation, policy, dependency);
+
+  // Nothing can hold this call or end it early, so it needs no state unless it fails.
+  const attempt = new Attempt(1, undefined, permit || undefined);
+  return start(operation, policy, attempt).then(
+    (value) => {
+      attempt.close();
+      if (permit) dependency?.succeeded(permit);
+      return value;
+    },
+    (thrown) => loop(new Call(operation, policy, dependency, attempt), new Thrown(thrown)),
+  );
 }
 
 /** Everything in dasi that retries comes through here. */
@@ -69,6 +90,7 @@ function asThrown(value: unknown): Thrown {
 async function loop<T>(call: Call<T>, first: Thrown | Interruption | Promise<unknown>): Promise<T> {
   const { policy, clock } = call;
   let step: Thrown | Promise<unknown> | GiveUpReason | Interruption | undefined = first;
+  const began = call.running?.began ?? nextInSequence();
   let errors: unknown[] = [];
   let last: Assessment | undefined;
   let delay = 0;
@@ -105,7 +127,7 @@ async function loop<T>(call: Call<T>, first: Thrown | Interruption | Promise<unk
         }
         const slept = (await sleep(call, delay)) === INTERRUPTED ? 0 : delay;
         // The backoff counts in full, even where timers are faked and the clock is not.
-        call.waited += Math.max(slept, clock.now() - failedAt);
+        call.waited = (call.waited ?? 0) + Math.max(slept, clock.now() - failedAt);
       } else if (step) {
         await step;
       } else {
@@ -117,11 +139,11 @@ async function loop<T>(call: Call<T>, first: Thrown | Interruption | Promise<unk
       step = call.acquire();
     }
   } catch (callbackError) {
-    conclude(call, 'permanent', last, errors);
+    conclude(call, 'permanent', last, errors, began);
     call.close();
     throw together(call.error, callbackError);
   }
-  return giveUp(call, step, last, errors).finally(() => call.close());
+  return giveUp(call, step, last, errors, began).finally(() => call.close());
 }
 
 /** What follows a failure: the wait before the next attempt, or the reason why there is none. */
@@ -142,7 +164,7 @@ function waitOrReason(
   return call.interruption ?? (isLast ? 'paced' : decision.delay);
 }
 
-function timeLeft({ cancellation, adapter, policy, waited }: Call): number {
+function timeLeft({ cancellation, adapter, policy, waited = 0 }: Call): number {
   if (!cancellation) return Infinity;
   // The second term holds under fake timers that leave `performance.now` alone.
   return Math.min(
@@ -170,10 +192,11 @@ async function giveUp<T>(
   ending: GiveUpReason | Interruption,
   last: Assessment | undefined,
   errors: unknown[],
+  began: number,
 ): Promise<T> {
   const { observer, onGiveUp, fallback } = call.policy;
   const { cancellation } = call;
-  const info = conclude(call, ending, last, errors);
+  const info = conclude(call, ending, last, errors, began);
   if (!info) throw cancellation?.abort?.reason;
   const { error } = call;
   const { reason } = info;
@@ -207,8 +230,9 @@ function conclude(
   ending: GiveUpReason | Interruption,
   last: Assessment | undefined,
   errors: unknown[],
+  began: number,
 ): RetryInfo | undefined {
-  const { policy, adapter, dependency, cancellation, parent, attempts, waited } = call;
+  const { policy, adapter, dependency, cancellation, parent, attempts, waited = 0 } = call;
   const abort = cancellation?.abort;
   const ownWriteInDoubt = call.write?.state === 'unknown';
   call.releaseAll();
@@ -252,7 +276,7 @@ function conclude(
     saidUnsafe: last?.saidUnsafe,
     scheduleLength: tooShort ? undefined : longestSchedule(policy, last?.inner?.scheduleLength),
   };
-  recordOutcome(call.error, outcome, call.began, parent);
+  recordOutcome(call.error, outcome, began, parent);
   return info;
 }
 
@@ -262,8 +286,8 @@ function longestSchedule(policy: Schedule, inner: (() => number) | undefined): (
 }
 
 function describe<E>(call: Call, own: E): FailureEvent & E {
-  const { policy, adapter, error, attempts: attempt, waited } = call;
-  const held = call.held + (call.queued ?? 0);
+  const { policy, adapter, error, attempts: attempt, waited = 0 } = call;
+  const held = (call.held ?? 0) + (call.queued ?? 0);
   return createEvent({
     name: policy.name,
     ...adapter.describe?.(),

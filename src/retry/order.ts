@@ -1,8 +1,10 @@
 import { shared } from './shared.ts';
 
-const state = shared('order', (): { count: number; turn: Promise<void> | undefined } => ({
+const state = shared('order', () => ({
   count: 0,
-  turn: undefined,
+  /** The count when this turn of the event loop began. */
+  turnBegan: 0,
+  turnEnd: undefined as Promise<void> | undefined,
 }));
 
 /** Called from a microtask, either runs only once no microtask is left. */
@@ -11,20 +13,22 @@ const defer: (callback: () => void) => unknown =
 
 /** A number higher than all before it: orders events without the cost of reading a clock. */
 export function nextInSequence(): number {
+  if (state.turnEnd === undefined) void endOfTurn();
   return ++state.count;
 }
 
-/**
- * Stands for this turn of the event loop, and resolves when it ends. Two events with the same turn
- * had no timer and no I/O between them.
- */
-export function currentTurn(): Promise<void> {
-  state.turn ??= endOfTurn();
-  return state.turn;
+/** Whether no timer and no I/O has come since `sequence` was given out. */
+export function isThisTurn(sequence: number): boolean {
+  return sequence > state.turnBegan;
 }
 
-async function endOfTurn(): Promise<void> {
-  await undefined;
-  await new Promise<void>((resolve) => defer(resolve));
-  state.turn = undefined;
+/** Resolves when this turn of the event loop ends. */
+export function endOfTurn(): Promise<void> {
+  state.turnEnd ??= (async () => {
+    await undefined;
+    await new Promise<void>((resolve) => defer(resolve));
+    state.turnEnd = undefined;
+    state.turnBegan = state.count;
+  })();
+  return state.turnEnd;
 }

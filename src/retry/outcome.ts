@@ -1,7 +1,7 @@
 import { type ForeignError, findInCauses, isObject } from '../classify/foreign.ts';
 import type { Attempt } from './attempt.ts';
 import type { RetryInfo } from './options.ts';
-import { currentTurn, nextInSequence } from './order.ts';
+import { isThisTurn, nextInSequence } from './order.ts';
 import { currentScope, openScopes, type Scope, scopesAreOn } from './scope.ts';
 import { shared } from './shared.ts';
 
@@ -20,7 +20,6 @@ export interface Outcome {
 interface Entry extends Outcome {
   readonly began: number;
   readonly ended: number;
-  readonly turn: Promise<void>;
   readonly outlastsTurn: boolean;
 }
 
@@ -61,7 +60,6 @@ export function recordOutcome(
     ...outcome,
     began,
     ended: nextInSequence(),
-    turn: currentTurn(),
     outlastsTurn,
   });
   for (const scope of openScopes(parent)) {
@@ -103,6 +101,6 @@ export function innerOutcome(error: unknown, attempt?: Attempt): Outcome | undef
  * rejection must have come straight up. An attempt may also have joined a write already under way.
  */
 function mayBeInside(entry: Entry, attempt: Attempt): boolean {
-  if (entry.turn !== currentTurn()) return entry.outlastsTurn && entry.began > attempt.began;
+  if (!isThisTurn(entry.ended)) return entry.outlastsTurn && entry.began > attempt.began;
   return (entry.saidUnsafe ? entry.ended : entry.began) > attempt.began;
 }

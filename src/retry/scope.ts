@@ -17,9 +17,9 @@ export class Scope {
   declare parent: Scope | undefined;
   declare isOpen: boolean;
   /** Whether its operation is idempotent, so that the writes inside it concern nobody. */
-  declare hidesWrites: boolean;
+  declare hidesWrites?: boolean;
   /** Whether it can end the calls inside it. */
-  declare isLimited: boolean;
+  declare isLimited?: boolean;
   /** Set when the calls inside it are to be aborted. */
   declare abort?: { reason: unknown };
   /** Set when it has run out of time, or has left a call inside it too little. */
@@ -32,11 +32,9 @@ export class Scope {
   declare verdicts?: Promise<unknown>;
   declare listeners?: Set<() => void> | undefined;
 
-  constructor(parent: Scope | undefined, hidesWrites: boolean, isLimited: boolean) {
+  constructor(parent: Scope | undefined) {
     this.parent = parent;
     this.isOpen = true;
-    this.hidesWrites = hidesWrites;
-    this.isLimited = isLimited;
   }
 
   /** Milliseconds in which a call inside it must begin its next attempt. */
@@ -117,7 +115,10 @@ export function currentScope(): Store {
 export function enclosingScope(signal?: AbortSignal): Scope | undefined {
   const current = currentScope();
   const owner = signal && owners.get(signal);
-  if (!current && !owner) return undefined;
+  return current || owner ? innermost(current, owner) : undefined;
+}
+
+function innermost(current: Store, owner: Scope | undefined): Scope | undefined {
   // A queue may run the call in another caller's context, and then its signal knows better.
   const open = openScopes(current);
   return owner?.isOpen && !open.includes(owner) ? owner : open[0];

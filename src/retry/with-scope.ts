@@ -59,7 +59,8 @@ class RequestScope extends Scope {
 
   constructor(options: ScopeOptions, parent: Scope | undefined) {
     const { timeout = Infinity, signal, clock = systemClock } = options;
-    super(parent, false, timeout < Infinity || !!signal);
+    super(parent);
+    this.isLimited = timeout < Infinity || !!signal;
     this.#signal = signal;
     this.#clock = clock;
     this.#deadline = timeout < Infinity ? clock.now() + timeout : timeout;

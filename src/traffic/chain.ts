@@ -4,7 +4,7 @@ type Answer = Permit | Refusal | Wait<Permit | Refusal>;
 
 const FREE: Permit = { release() {} };
 
-export const UNLIMITED: Limiter = { acquire: () => FREE };
+export const UNLIMITED: Limiter = { acquire: () => FREE, tryAcquire: () => FREE };
 
 /** A limiter whose permit is one from `first` and then one from `second`. */
 export function chain(first: Limiter, second: Limiter): Limiter {

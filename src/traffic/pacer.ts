@@ -70,7 +70,14 @@ export class Pacer implements Limiter {
   }
 
   acquire(request: PermitRequest): Permit | Refusal | Wait<Permit | Refusal> {
-    if (!request.health || !isUnwell(request.health)) return this.grant(request, false);
+    return isUnwell(request.health) ? this.acquireRetry(request) : this.grant(request, false);
+  }
+
+  tryAcquire(): Permit | undefined {
+    return this.calm && this.untilSample-- > 1 ? this.untimed : undefined;
+  }
+
+  private acquireRetry(request: PermitRequest): Permit | Refusal | Wait<Permit | Refusal> {
     // New calls can take all that a rate limit has. A retry beats them by going in just ahead of one.
     const losingOut = request.attempts > 1 && this.load.crowded;
     if (!this.queued && !losingOut && this.window.hasRoom(this.inFlight.size)) {
@@ -159,7 +166,7 @@ export class Pacer implements Limiter {
     return leave;
   }
 
-  private longestHold({ policy, waited, held }: PermitRequest): number {
+  private longestHold({ policy, waited = 0, held = 0 }: PermitRequest): number {
     const schedule = scheduleLength(policy);
     const left = (this.options.maxWait ?? Math.max(30_000, schedule)) - held;
     return Math.max(policy.fallback ? Math.min(left, schedule - waited) : left, 0);

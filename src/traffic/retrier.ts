@@ -1,4 +1,4 @@
-import { execute, executeOperation } from '../retry/loop.ts';
+import { executeOperation } from '../retry/loop.ts';
 import type { Operation, RetryOptions } from '../retry/options.ts';
 import { DEFAULT_POLICY, resolvePolicy } from '../retry/policy.ts';
 import { check, FUNCTION } from '../retry/rules.ts';
@@ -42,7 +42,12 @@ export function createRetrier<F = never>(options?: RetrierOptions<F>): Retrier<F
       check('the function to wrap', fn, FUNCTION);
       const policy = resolvePolicy(base, overrides);
       return function (this: This, ...args: Args) {
-        return execute(() => fn.apply(this, args) as Awaited<R>, policy, traffic);
+        return executeOperation(
+          () => fn.apply(this, args) as Awaited<R>,
+          policy,
+          traffic,
+          undefined,
+        );
       };
     },
     stats: () => traffic.stats(),

@@ -1,6 +1,13 @@
 import { systemClock } from '../retry/clock.ts';
 import { instant } from '../retry/instant.ts';
-import type { Dependency, Limiter, PermitRequest, Refusal, Waiter } from '../retry/limiter.ts';
+import {
+  type Dependency,
+  type Limiter,
+  type Permit,
+  type Refusal,
+  type Waiter,
+  WELL,
+} from '../retry/limiter.ts';
 import type { TrafficGauge } from '../retry/options.ts';
 import type { Policy } from '../retry/policy.ts';
 import { Breaker } from './breaker.ts';
@@ -40,10 +47,9 @@ export type TrafficPolicy = Policy & Readonly<TrafficOptions>;
 const MOST_WAITING = 1_000_000;
 
 /** The limiters and counts that all calls to one dependency share. */
-export class Traffic implements Dependency, Limiter, Load, TrafficGauge, TrafficControls {
+export class Traffic implements Dependency, Load, TrafficGauge, TrafficControls {
   readonly name: string | undefined;
-  readonly calls: Semaphore;
-  readonly attempts: Limiter = this;
+  readonly calls: Semaphore | undefined;
   readonly waiting: Set<Waiter> = new Set();
   readonly counts: Dependency['counts'] = { calls: 0, retries: 0, gaveUp: 0, inFlight: 0 };
   private readonly policy: TrafficPolicy;
@@ -59,13 +65,13 @@ export class Traffic implements Dependency, Limiter, Load, TrafficGauge, Traffic
   constructor(policy: TrafficPolicy) {
     this.name = policy.name;
     this.policy = policy;
-    this.calls = new Semaphore(policy.concurrency ?? Infinity, MOST_WAITING);
+    if (policy.concurrency) this.calls = new Semaphore(policy.concurrency, MOST_WAITING);
     this.startAfresh();
     policy.observer?.onTraffic?.(this);
   }
 
   get queued(): number {
-    return (this.pacer?.queued ?? 0) + this.calls.queued;
+    return (this.pacer?.queued ?? 0) + (this.calls?.queued ?? 0);
   }
 
   get breakerState(): TrafficGauge['breakerState'] {
@@ -73,11 +79,11 @@ export class Traffic implements Dependency, Limiter, Load, TrafficGauge, Traffic
   }
 
   get inProgress(): number {
-    return this.calls.taken;
+    return this.calls?.taken ?? this.counts.calls - this.ended;
   }
 
   get crowded(): boolean {
-    return this.calls.queued > 0 && this.counts.inFlight > 0;
+    return !!this.calls?.queued && this.counts.inFlight > 0;
   }
 
   /** Whether no call is running or waiting. */
@@ -95,8 +101,24 @@ export class Traffic implements Dependency, Limiter, Load, TrafficGauge, Traffic
     if (!this.isIdle) await new Promise<void>((done) => this.whenIdle?.push(done));
   }
 
-  acquire(request: PermitRequest): ReturnType<Limiter['acquire']> {
-    return (instant.wait ? UNLIMITED : this.limiter).acquire(request);
+  get attempts(): Limiter {
+    return instant.wait ? UNLIMITED : this.limiter;
+  }
+
+  tryStart(): Permit | undefined {
+    const permit =
+      this.calls || this.timers !== setTimeout ? undefined : this.attempts.tryAcquire?.();
+    if (permit) {
+      this.counts.calls++;
+      this.counts.inFlight++;
+    }
+    return permit;
+  }
+
+  succeeded(permit: Permit): void {
+    this.counts.inFlight--;
+    permit.release(WELL);
+    this.callEnded();
   }
 
   refusal(attempts: number): Refusal | undefined {
@@ -117,7 +139,7 @@ export class Traffic implements Dependency, Limiter, Load, TrafficGauge, Traffic
 
   callEnded(): void {
     this.ended++;
-    if (this.whenIdle && this.isIdle) for (const done of this.whenIdle.splice(0)) done();
+    if (this.whenIdle && this.isIdle) this.whenIdle.splice(0).map((done) => done());
   }
 
   private startAfresh(): void {

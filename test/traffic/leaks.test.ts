@@ -84,7 +84,12 @@ test('in any mix of outcomes every call settles, and no place, credit, timer or 
       queued: 0,
     });
     const [{ isIdle, pacer, calls, waiting }] = gauges;
-    expect([isIdle, pacer?.inFlight.size ?? 0, calls.taken, waiting.size]).toEqual([true, 0, 0, 0]);
+    expect([isIdle, pacer?.inFlight.size ?? 0, calls?.taken ?? 0, waiting.size]).toEqual([
+      true,
+      0,
+      0,
+      0,
+    ]);
     expect(await retrier.run(() => 'ok')).toBe('ok');
   });
   await fc.assert(property, { seed: 11, numRuns: 300 });
