@@ -28,7 +28,7 @@ export function watchAnswer(response: Response, write: Write): Response {
 
 /** axios throws away `fetch`'s error and keeps only its cause, which other requests may share. */
 export function markCauseUnsafe<E>(own: E): E {
-  if (isObject(own) && isObject(own.cause) && isFetchFailure(own)) {
+  if (isObject(own) && own.name === 'TypeError' && isObject(own.cause) && isFetchFailure(own)) {
     own.cause = markUnsafe(copyError(own.cause));
   }
   return own;
