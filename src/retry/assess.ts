@@ -116,7 +116,7 @@ function asAbort(link: ForeignError): ForeignError | undefined {
 async function verdictOn(call: Call): Promise<Verdict> {
   const verdict = call.ask(call.error);
   if (!call.cancelled) {
-    const answer = await callBack(call, () => verdict);
+    const answer = await call.callBack(() => verdict);
     if (answer !== INTERRUPTED) return answer;
     if (call.cancelled === 'timeout') call.error = call.timeoutError;
   }
@@ -135,17 +135,4 @@ async function innerVerdicts(call: Call, { verdicts }: Attempt): Promise<void> {
     () => call.cancelled,
   );
   if (outcome === INTERRUPTED) await endOfTurn();
-}
-
-/** Awaits a user's callback, unless the call is cancelled first. */
-export function callBack<V>(
-  call: Call,
-  callback: () => V | PromiseLike<V>,
-  isOver: () => unknown = () => call.cancelled,
-): Promise<V | typeof INTERRUPTED> {
-  return call.wait<V | Promise<V>>((done) => {
-    const outcome = (async () => await callback())();
-    outcome.then(done, () => done(outcome));
-    return () => {};
-  }, isOver) as Promise<V | typeof INTERRUPTED>;
 }

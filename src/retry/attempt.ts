@@ -31,7 +31,7 @@ export class Attempt extends Scope {
   declare readonly number: number;
   /** Its place in the order of events. */
   declare readonly began: number;
-  declare permit: Permit | undefined;
+  declare readonly permit: Permit | undefined;
   /** The record of its call's write, for the adapter to keep up to date. */
   declare write?: Write;
   declare controller?: AbortController;
@@ -89,7 +89,10 @@ export class Attempt extends Scope {
     return super.listen(listener);
   }
 
-  limitTo(timeout: number, clock: Clock): void {
+  limit(cancellation: Cancellation | undefined, timeout: number | undefined, clock: Clock): void {
+    this.isLimited = true;
+    this.cancellation = cancellation;
+    if (!timeout) return;
     const deadline = clock.now() + timeout;
     const expire = (): void =>
       this.timeOut(new TimeoutError(`The attempt timed out after ${timeout} ms`));

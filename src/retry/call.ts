@@ -4,27 +4,23 @@ import type { Adapter } from './adapter.ts';
 import { Attempt } from './attempt.ts';
 import { Cancellation } from './cancellation.ts';
 import { type Clock, systemClock } from './clock.ts';
-import { NotReadyError, permanent, TimeoutError } from './errors.ts';
+import { TimeoutError } from './errors.ts';
 import { checkVerdict } from './failure.ts';
 import {
+  type Admission,
+  type CallState,
   type Dependency,
-  type Limiter,
   type Permit,
-  type PermitRequest,
   type Refusal,
   type Sample,
   type Wait,
-  type Waiter,
   WELL,
 } from './limiter.ts';
-import type { Operation } from './options.ts';
 import { endOfTurn } from './order.ts';
 import type { Policy } from './policy.ts';
-import { enclosingScope, openScopes, owners, runIn, type Scope } from './scope.ts';
+import { enclosingScope, openScopes, owners, type Scope } from './scope.ts';
+import { start, type Task } from './task.ts';
 import { Write } from './write.ts';
-
-/** What a call tries: a user's operation, or an adapter's work. */
-export type Task<T> = Operation<T> | Adapter<T>;
 
 /** Why a call may not go on, whatever its last failure was. */
 export type Interruption = 'aborted' | 'timeout' | Refusal;
@@ -33,61 +29,45 @@ export type Interruption = 'aborted' | 'timeout' | Refusal;
 export const INTERRUPTED: unique symbol = Symbol();
 
 const NO_ADAPTER = {};
+const NO_SCOPES: Scope[] = [];
 
-/**
- * One call's resources: its permits, its running attempt and whatever it is waiting for. How it ends
- * is the loop's business. Fields are only declared, because initialisers slow every call down.
- */
-export class Call<T = unknown> implements PermitRequest, Waiter {
-  declare readonly task: Task<T>;
-  declare readonly adapter: Partial<Adapter<T>>;
-  declare readonly policy: Partial<Policy>;
-  declare readonly dependency: Dependency | undefined;
-  declare parent: Scope | undefined;
+/** One call's running attempt, and whatever it is waiting for. How it ends is the loop's business. */
+export class Call<T = unknown> implements CallState {
+  readonly adapter: Partial<Adapter<T>>;
+  readonly policy: Partial<Policy>;
+  readonly admission: Admission | undefined;
   /** Present only if something can end the call early. */
-  declare cancellation: Cancellation | undefined;
-  declare write?: Write;
-  declare attempts: number;
-  declare running: Attempt | undefined;
-  declare health?: Health;
-  declare waited?: number;
-  declare held?: number;
-  /** Milliseconds spent held before the first attempt. */
-  declare queued?: number;
+  readonly cancellation: Cancellation | undefined;
+  readonly write: Write | undefined;
+  parent: Scope | undefined;
+  running: Attempt | undefined;
+  attempts = 0;
+  waited = 0;
+  health: Health | undefined;
   /** The last error. */
-  declare error?: unknown;
-  declare private timeout?: TimeoutError;
-  declare private refusal?: Refusal;
-  /** Its permit from `dependency.calls`, and one from `dependency.attempts` that is yet to be used. */
-  declare private place?: Permit | undefined;
-  declare private permit: Permit | undefined;
-  /** Has the wait in progress check whether it is to end. */
-  declare private wake?: (() => void) | undefined;
+  error: unknown;
+  wake: (() => void) | undefined;
+  readonly #task: Task<T>;
+  #timeout: TimeoutError | undefined;
 
   /** `first` is its first attempt, if that was made without it. */
   constructor(task: Task<T>, policy: Partial<Policy>, dependency?: Dependency, first?: Attempt) {
     const adapter: Partial<Adapter<T>> = typeof task === 'function' ? NO_ADAPTER : task;
     const parent = adapter.isBackground || first ? undefined : enclosingScope(policy.signal);
-    this.task = task;
+    this.#task = task;
     this.adapter = adapter;
     this.policy = policy;
-    this.dependency = dependency;
     this.parent = parent;
-    this.attempts = first ? 1 : 0;
     this.running = first;
-    this.permit = this.cancellation = undefined;
-    if (dependency && !first) dependency.counts.calls++;
-    if (parent || policy.signal || policy.totalTimeout || adapter.isWrite) this.enterScopes();
-  }
-
-  private enterScopes(): void {
-    const { policy, parent } = this;
-    if (this.adapter.isWrite) this.write = new Write('pending', parent);
-    const limits = openScopes(parent).filter((scope) => scope.isLimited);
-    if (!limits.length && !policy.signal && !policy.totalTimeout) return;
-    this.cancellation = new Cancellation(policy, limits, this.clock, this);
-    // An outer attempt that times out must hear at once what `shouldRetry` makes of that.
-    if (policy.shouldRetry) this.cancellation.listen();
+    if (first) this.attempts = 1;
+    if (adapter.isWrite) this.write = new Write('pending', parent);
+    const limits = parent ? openScopes(parent).filter((scope) => scope.isLimited) : NO_SCOPES;
+    if (limits.length || policy.signal || policy.totalTimeout) {
+      this.cancellation = new Cancellation(policy, limits, this.clock, this);
+      // An outer attempt that times out must hear at once what `shouldRetry` makes of that.
+      if (policy.shouldRetry) this.cancellation.listen();
+    }
+    this.admission = dependency?.admit(this);
   }
 
   get clock(): Clock {
@@ -102,94 +82,36 @@ export class Call<T = unknown> implements PermitRequest, Waiter {
 
   /** Why the call is to make no further attempt. */
   get interruption(): Interruption | undefined {
-    // A permit in hand may be the very probe for which the breaker is refusing others.
-    return (
-      (this.cancellation && this.byCancellation()) ??
-      this.refusal ??
-      (this.permit ? undefined : this.dependency?.refusal(this.attempts))
-    );
-  }
-
-  private byCancellation(): Interruption | undefined {
-    const isWrite = !!this.adapter.isWrite;
-    return this.cancelled ?? (this.attempts ? this.cancellation?.stopReason(isWrite) : undefined);
+    const byScope = this.attempts ? this.cancellation?.stopReason(!!this.write) : undefined;
+    return this.cancelled ?? byScope ?? this.admission?.refusal;
   }
 
   /** The error of a call whose deadline has passed. */
   get timeoutError(): TimeoutError {
     const limit = this.cancellation?.expiry === 'own' ? 'totalTimeout' : "its scope's timeout";
-    this.timeout ??= new TimeoutError(`The call ran out of ${limit}`, { cause: this.error });
-    return this.timeout;
+    this.#timeout ??= new TimeoutError(`The call ran out of ${limit}`, { cause: this.error });
+    return this.#timeout;
   }
 
-  /** Gets the permits for the next attempt, or says why not. After a promise, ask again. */
-  acquire(): Interruption | Promise<unknown> | undefined {
-    const { dependency, interruption } = this;
-    if (interruption || this.permit || !dependency) return interruption;
-    if (dependency.calls && !this.place) return this.takePlace(dependency.calls);
-    const answer = dependency.attempts.acquire(this);
-    if (typeof answer !== 'object') return this.hold(answer, 'permit');
-    this.permit = answer;
-    return undefined;
-  }
-
-  private takePlace(calls: Limiter): Interruption | Promise<unknown> | undefined {
-    const answer = calls.acquire(this);
-    if (typeof answer !== 'object') return this.hold(answer, 'place');
-    this.place = answer;
-    return this.acquire();
-  }
-
-  private hold(
-    wait: Refusal | Wait<Permit | Refusal>,
-    slot: 'place' | 'permit',
-  ): Refusal | Promise<unknown> {
-    if (typeof wait === 'string') return wait;
-    const since = this.clock.now();
-    return this.wait<void>((done) =>
-      wait((answer) => {
-        if (typeof answer === 'string') this.refusal = answer;
-        else this[slot] = answer;
-        done();
-      }),
-    ).then(() => {
-      const time = this.clock.now() - since;
-      if (!this.attempts) this.queued = (this.queued ?? 0) + time;
-      else [this.held, this.waited] = [(this.held ?? 0) + time, (this.waited ?? 0) + time];
-    });
-  }
-
-  refuse(refusal: Refusal): void {
-    this.refusal = refusal;
-    this.wake?.();
+  /** The permit for the next attempt, if it needs one; or why it cannot be made; or a wait for either. */
+  acquire(): Permit | Interruption | Promise<unknown> | undefined {
+    const answer = this.interruption ?? this.admission?.acquire();
+    return typeof answer === 'function' ? this.wait(answer) : (answer ?? this.admission?.refusal);
   }
 
   /** Makes the next attempt. */
-  attempt(): Promise<T> {
-    const { policy, dependency } = this;
-    const attempt = new Attempt(++this.attempts, this.parent, this.permit);
+  attempt(permit: Permit | undefined): Promise<T> {
+    const { policy, cancellation } = this;
+    const { attemptTimeout } = policy;
+    const attempt = new Attempt(++this.attempts, this.parent, permit);
     this.running = attempt;
-    this.permit = undefined;
-    if (dependency) {
-      dependency.counts.inFlight++;
-      if (this.attempts > 1) dependency.counts.retries++;
-    }
     if (this.write) attempt.write = this.write;
-    return this.cancellation || policy.attemptTimeout
-      ? this.startLimited(attempt)
-      : start(this.task, policy, attempt);
-  }
-
-  private startLimited(attempt: Attempt): Promise<T> {
-    const { task, policy, cancellation } = this;
-    attempt.isLimited = true;
-    attempt.cancellation = cancellation;
-    if (policy.attemptTimeout) attempt.limitTo(policy.attemptTimeout, this.clock);
-    const canTimeOut = policy.attemptTimeout || policy.totalTimeout || cancellation?.scopes.length;
-    if (!canTimeOut || this.adapter.mustSettle) return start(task, policy, attempt);
+    if (cancellation || attemptTimeout) attempt.limit(cancellation, attemptTimeout, this.clock);
+    const canTimeOut = attemptTimeout || policy.totalTimeout || cancellation?.scopes.length;
+    if (!canTimeOut || this.adapter.mustSettle) return start(this.#task, policy, attempt);
     return new Promise((resolve, reject) => {
       attempt.abandon = reject;
-      attempt.operation = start(task, policy, attempt);
+      attempt.operation = start(this.#task, policy, attempt);
       // Async stack traces follow this chain only if `resolve` is passed as it is.
       attempt.operation.then(resolve as () => void, reject);
     });
@@ -203,12 +125,8 @@ export class Call<T = unknown> implements PermitRequest, Waiter {
     return attempt;
   }
 
-  release(attempt: Attempt, sample: Sample): void {
-    const { permit } = attempt;
-    if (!permit) return;
-    attempt.permit = undefined;
-    (this.dependency as Dependency).counts.inFlight--;
-    permit.release(sample);
+  release({ permit }: Attempt, sample: Sample): void {
+    if (permit) this.admission?.release(permit, sample);
   }
 
   succeed(value: T): T {
@@ -231,30 +149,37 @@ export class Call<T = unknown> implements PermitRequest, Waiter {
     return verdict;
   }
 
-  /** Waits until `begin` calls back, or until `isOver`. */
+  /** Waits until `begin` calls back, or until `isOver`: by default, until the call is interrupted. */
   wait<V>(begin: Wait<V>, isOver?: () => unknown): Promise<V | typeof INTERRUPTED> {
-    // Only the wait for an attempt is the dependency's to end.
-    const waiting = isOver ? undefined : this.dependency?.waiting;
     return new Promise((resolve) => {
-      let hasEnded = false;
-      const end = (result: V | typeof INTERRUPTED): void => {
-        if (hasEnded) return;
-        hasEnded = true;
-        this.wake = undefined;
-        waiting?.delete(this);
-        resolve(result);
-      };
-      const cancel = begin(end);
-      if (hasEnded) return;
-      waiting?.add(this);
-      this.wake = () => {
-        if (!(isOver ? isOver() : this.interruption)) return;
+      let cancel: (() => void) | undefined;
+      const wake = (): void => {
+        if (!cancel || !(isOver ? isOver() : this.interruption)) return;
         end(INTERRUPTED);
         cancel();
       };
+      const end = (result: V | typeof INTERRUPTED): void => {
+        if (this.wake === wake) this.wake = undefined;
+        resolve(result);
+      };
+      this.wake = wake;
+      cancel = begin(end);
+      this.admission?.watch();
       this.cancellation?.listen();
       this.wake?.();
     });
+  }
+
+  /** Awaits a user's callback, unless `isOver` first: by default, unless the call is cancelled. */
+  callBack<V>(
+    callback: () => V | PromiseLike<V>,
+    isOver: () => unknown = () => this.cancelled,
+  ): Promise<V | typeof INTERRUPTED> {
+    return this.wait<V | Promise<V>>((done) => {
+      const outcome = (async () => await callback())();
+      outcome.then(done, () => done(outcome));
+      return () => {};
+    }, isOver) as Promise<V | typeof INTERRUPTED>;
   }
 
   /** Passes news from `cancellation` on to whatever is in progress. */
@@ -279,49 +204,15 @@ export class Call<T = unknown> implements PermitRequest, Waiter {
     else expire();
   }
 
-  /** Gives back the permits that it holds: there will be no more attempts. */
-  releaseAll(): void {
-    const { permit, place } = this;
-    this.permit = this.place = undefined;
-    permit?.release();
-    place?.release();
+  /** There will be no more attempts. */
+  leave(): void {
+    this.admission?.leave();
     if (this.write?.state === 'pending') this.write.set('none');
   }
 
   close(): void {
-    if (this.permit || this.place || this.write) this.releaseAll();
+    this.leave();
     this.cancellation?.close();
-    this.dependency?.callEnded();
+    this.admission?.close();
   }
-}
-
-/** Runs the task inside its attempt's scope. */
-export function start<T>(
-  task: Task<T>,
-  { until, idempotent }: Partial<Policy>,
-  attempt: Attempt,
-): Promise<T> {
-  if (idempotent) attempt.hidesWrites = true;
-  try {
-    const outcome = Promise.resolve(
-      typeof task === 'function' ? runIn(attempt, task, attempt.context) : adapt(task, attempt),
-    );
-    return until ? poll(outcome, until) : outcome;
-  } catch (error) {
-    return Promise.reject(error);
-  }
-}
-
-function adapt<T>(adapter: Adapter<T>, attempt: Attempt): T | PromiseLike<T> {
-  return runIn(attempt, () => adapter.attempt(attempt), undefined);
-}
-
-async function poll<T>(outcome: Promise<T>, until: NonNullable<Policy['until']>): Promise<T> {
-  const value = await outcome;
-  try {
-    if (await until(value)) return value;
-  } catch (error) {
-    throw permanent(error);
-  }
-  throw new NotReadyError(value);
 }

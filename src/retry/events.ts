@@ -1,6 +1,7 @@
 import { findInCauses, isObject } from '../classify/foreign.ts';
 import { statusOf } from '../classify/status.ts';
-import type { ErrorSummary } from './options.ts';
+import type { Call } from './call.ts';
+import type { ErrorSummary, FailureEvent } from './options.ts';
 
 const EVENT = {
   /** An `Error` would come out as `{}`, and some clients' errors as their secret headers. */
@@ -15,6 +16,21 @@ export function createEvent<E extends { error: unknown }>(
   fields: E,
 ): E & { failure: ErrorSummary } {
   return Object.assign(Object.create(EVENT), fields, { failure: summarize(fields.error) });
+}
+
+/** The event for the latest failure of `call`, with the fields of its `own` kind. */
+export function eventOf<E>(call: Call, own: E): FailureEvent & E {
+  const { policy, adapter, admission, error, attempts: attempt, waited } = call;
+  const held = admission?.timeHeld ?? 0;
+  return createEvent({
+    name: policy.name,
+    ...adapter.describe?.(),
+    error,
+    attempt,
+    waited,
+    held,
+    ...own,
+  });
 }
 
 function summarize(error: unknown): ErrorSummary {

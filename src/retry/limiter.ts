@@ -6,10 +6,10 @@ export interface PermitRequest {
   /** Attempts that the call has made so far. */
   readonly attempts: number;
   /** What the latest of them showed; `undefined` before the first. */
-  readonly health?: Health;
+  readonly health: Health | undefined;
   /** Milliseconds that it has spent between attempts so far, and the part of that spent held. */
-  readonly waited?: number;
-  readonly held?: number;
+  readonly waited: number;
+  readonly held: number;
   /** Its schedule, and whether it has a `fallback`, which bound how long it may be held. */
   readonly policy: Schedule & { readonly fallback?: unknown };
 }
@@ -43,29 +43,37 @@ export interface Limiter {
   tryAcquire?(): Permit | undefined;
 }
 
-/** A call, as far as `Dependency.waiting` needs it. */
-export interface Waiter {
-  refuse(refusal: Refusal): void;
-}
-
 /** What the calls to one dependency share, as the loop sees it. */
 export interface Dependency {
-  /** A call holds one of these permits from before its first attempt until after its last. */
-  readonly calls: Limiter | undefined;
-  /** Each attempt needs one of these. */
-  readonly attempts: Limiter;
-  /** The calls that are backing off or held, so that they can be refused at once. */
-  readonly waiting: Set<Waiter>;
-  /** Kept up to date by the calls. */
-  readonly counts: Record<'calls' | 'retries' | 'gaveUp' | 'inFlight', number>;
-  /** Why a call that has made so many attempts should not even wait for another. */
-  refusal(attempts: number): Refusal | undefined;
-  /** The error of a call that ends for `reason`, unless that is simply its `last` one. */
-  errorFor(reason: string, last: ErrorOptions | undefined): Error | undefined;
   /** Begins a call and its first attempt in one step, if that needs no waiting. */
   tryStart(): Permit | undefined;
   /** Ends such a call, whose first attempt has succeeded. */
   succeeded(permit: Permit): void;
-  /** Once for any other call, when it settles. */
-  callEnded(): void;
+  /** Begins any other call, or takes over one whose first attempt, begun so, has failed. */
+  admit(call: CallState): Admission;
+}
+
+/** A call, as far as its admission needs to know it. */
+export interface CallState extends Omit<PermitRequest, 'held'> {
+  /** Has the wait in progress check whether it is to end. */
+  readonly wake: (() => void) | undefined;
+}
+
+/** One call's dealings with the limiters of its dependency. */
+export interface Admission {
+  /** Milliseconds for which they have held it. */
+  readonly timeHeld: number;
+  /** Why it is to make no further attempt. */
+  readonly refusal: Refusal | undefined;
+  /** The permit for the next attempt, or a wait after which to ask again. Nothing if it is refused. */
+  acquire(): Permit | Wait<void> | undefined;
+  release(permit: Permit, sample: Sample): void;
+  /** The call is about to wait, and is to be woken if it is refused meanwhile. */
+  watch(): void;
+  /** The call will make no more attempts. */
+  leave(): void;
+  /** Counts it as having given up. Gives its error, unless that is simply its `last` one. */
+  gaveUp(reason: string, last: ErrorOptions | undefined): Error | undefined;
+  /** The call has settled. */
+  close(): void;
 }

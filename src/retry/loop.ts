@@ -1,20 +1,18 @@
-import { scheduleLength } from '../backoff/delay.ts';
 import type { Schedule } from '../backoff/schedule.ts';
-import { type Assessment, assess, callBack } from './assess.ts';
+import { type Assessment, assess } from './assess.ts';
 import { Attempt } from './attempt.ts';
-import { Call, INTERRUPTED, type Interruption, start, type Task } from './call.ts';
+import { Call, INTERRUPTED } from './call.ts';
 import { decideNext } from './decision.ts';
-import { copyError } from './errors.ts';
-import { createEvent } from './events.ts';
+import { eventOf } from './events.ts';
+import { type Ending, type Failures, giveUp, giveUpOver } from './give-up.ts';
 import { instant } from './instant.ts';
 import type { Dependency, Sample } from './limiter.ts';
-import type { FailureEvent, GiveUpReason, Operation, RetryInfo } from './options.ts';
+import type { Operation } from './options.ts';
 import { nextInSequence } from './order.ts';
-import { markUnsafe, recordOutcome } from './outcome.ts';
 import { type Policy, policyForCall } from './policy.ts';
 import { check, FUNCTION } from './rules.ts';
 import { currentScope } from './scope.ts';
-import { Write } from './write.ts';
+import { start, type Task } from './task.ts';
 
 const REMEMBERED_ERRORS = 10;
 const NO_EVIDENCE: Sample = { health: 'unknown' };
@@ -64,10 +62,10 @@ export function execute<T>(
   dependency?: Dependency,
 ): Promise<T> {
   const call = new Call(task, policy, dependency);
-  const admission = call.acquire();
-  if (admission) return loop(call, admission);
+  const answer = call.acquire();
+  if (typeof answer === 'string' || answer instanceof Promise) return loop(call, answer);
   // Most calls succeed at once, and `.then` is cheaper for them than an async function.
-  return call.attempt().then(
+  return call.attempt(answer).then(
     (value) => call.succeed(value),
     (thrown) => loop(call, new Thrown(thrown)),
   );
@@ -87,76 +85,85 @@ function asThrown(value: unknown): Thrown {
 }
 
 /** The one loop, which alone ends a call. It begins where a first attempt has failed or must wait. */
-async function loop<T>(call: Call<T>, first: Thrown | Interruption | Promise<unknown>): Promise<T> {
+async function loop<T>(call: Call<T>, first: Thrown | Ending | Promise<unknown>): Promise<T> {
   const { policy, clock } = call;
-  let step: Thrown | Promise<unknown> | GiveUpReason | Interruption | undefined = first;
-  const began = call.running?.began ?? nextInSequence();
-  let errors: unknown[] = [];
-  let last: Assessment | undefined;
+  const failures: Failures = { began: call.running?.began ?? nextInSequence(), errors: [] };
+  let step: Thrown | Ending | ReturnType<Call['acquire']> = first;
   let delay = 0;
   try {
     while (typeof step !== 'string') {
+      const since = clock.now();
+      let slept = 0;
       if (step instanceof Thrown) {
-        const attempt = call.endAttempt();
-        const failedAt = clock.now();
-        const isLast = attempt.permit?.isLast;
-        last = undefined;
-        try {
-          const assessment = assess(call, attempt, step.value);
-          errors = [...errors.slice(1 - REMEMBERED_ERRORS), call.error];
-          last = assessment instanceof Promise ? await assessment : assessment;
-          call.health = last.diagnosis.health;
-        } finally {
-          call.release(attempt, last?.diagnosis ?? NO_EVIDENCE);
-        }
-        step = undefined;
-
-        const next = waitOrReason(call, last, delay, isLast);
+        const decided = afterFailure(call, step.value, delay, failures);
+        let next = decided instanceof Promise ? await decided : decided;
+        if (typeof next === 'number') call.adapter.cleanUp?.(call.error, false);
+        if (typeof next === 'number' && (policy.onRetry || policy.observer))
+          next = await announce(call, next);
         if (typeof next === 'string') {
           step = next;
           break;
         }
         delay = next;
-        call.adapter.cleanUp?.(call.error, false);
-        if (policy.onRetry || policy.observer) {
-          await announceRetry(call, delay);
-          if (!call.interruption && delay >= timeLeft(call)) {
-            step = 'timeout';
-            break;
-          }
-        }
-        const slept = (await sleep(call, delay)) === INTERRUPTED ? 0 : delay;
         // The backoff counts in full, even where timers are faked and the clock is not.
-        call.waited = (call.waited ?? 0) + Math.max(slept, clock.now() - failedAt);
-      } else if (step) {
+        if ((await sleep(call, delay)) !== INTERRUPTED) slept = delay;
+      } else if (step instanceof Promise) {
         await step;
       } else {
-        const outcome = await call.attempt().catch(asThrown);
+        const outcome: T | Thrown = await call.attempt(step).catch(asThrown);
         if (!(outcome instanceof Thrown)) return call.succeed(outcome);
         step = outcome;
         continue;
       }
+      if (call.attempts) call.waited += Math.max(slept, clock.now() - since);
       step = call.acquire();
     }
   } catch (callbackError) {
-    conclude(call, 'permanent', last, errors, began);
-    call.close();
-    throw together(call.error, callbackError);
+    return giveUpOver(call, callbackError, failures).finally(() => call.close());
   }
-  return giveUp(call, step, last, errors, began).finally(() => call.close());
+  return giveUp(call, step, failures).finally(() => call.close());
 }
 
-/** What follows a failure: the wait before the next attempt, or the reason why there is none. */
-function waitOrReason(
+type Next = number | Ending;
+
+/** Ends a failed attempt. Gives the wait before the next one, or the reason why there is none. */
+function afterFailure(
+  call: Call,
+  thrown: unknown,
+  lastDelay: number,
+  failures: Failures,
+): Next | Promise<Next> {
+  const attempt = call.endAttempt();
+  const proceed = (last: Assessment): Next => {
+    failures.last = last;
+    call.health = last.diagnosis.health;
+    call.release(attempt, last.diagnosis);
+    return decideFor(call, last, lastDelay, attempt.permit?.isLast);
+  };
+  const abandon = (error: unknown): never => {
+    call.release(attempt, NO_EVIDENCE);
+    throw error;
+  };
+  let assessment: ReturnType<typeof assess>;
+  try {
+    assessment = assess(call, attempt, thrown);
+  } catch (error) {
+    return abandon(error);
+  }
+  failures.errors = [...failures.errors.slice(1 - REMEMBERED_ERRORS), call.error];
+  return assessment instanceof Promise ? assessment.then(proceed, abandon) : proceed(assessment);
+}
+
+function decideFor(
   call: Call,
   { final, inner, diagnosis }: Assessment,
   lastDelay: number,
-  isLast: boolean | undefined,
-): number | GiveUpReason | Interruption {
+  isLast?: boolean,
+): Next {
   const { cancelled, attempts } = call;
   // An abort must not hide the news that the work may have been applied.
-  if (cancelled)
-    return cancelled === 'aborted' && final !== 'unsafe' ? cancelled : (final ?? cancelled);
+  if (cancelled === 'aborted' && final !== 'unsafe') return cancelled;
+  if (cancelled) return final ?? cancelled;
   const innerSchedule = final ? undefined : inner?.scheduleLength?.();
   const history = { attempts, lastDelay, timeLeft: timeLeft(call), innerSchedule };
   const decision = decideNext(call.policy, history, diagnosis);
@@ -164,142 +171,27 @@ function waitOrReason(
   return call.interruption ?? (isLast ? 'paced' : decision.delay);
 }
 
-function timeLeft({ cancellation, adapter, policy, waited = 0 }: Call): number {
+function timeLeft({ cancellation, write, policy, waited }: Call): number {
   if (!cancellation) return Infinity;
   // The second term holds under fake timers that leave `performance.now` alone.
   return Math.min(
-    cancellation.nearestDeadline(!!adapter.isWrite).left,
+    cancellation.nearestDeadline(!!write).left,
     (policy.totalTimeout ?? Infinity) - waited,
   );
 }
 
-async function announceRetry(call: Call, delay: number): Promise<void> {
+/** Tells the callbacks of a retry. They take time, after which its wait may no longer fit. */
+async function announce(call: Call, delay: number): Promise<Next> {
   const { observer, onRetry } = call.policy;
-  const event = describe(call, { delay });
+  const event = eventOf(call, { delay });
   observer?.onRetry?.(event);
-  const wasCutShort = onRetry && (await callBack(call, () => onRetry(event))) === INTERRUPTED;
+  const wasCutShort = onRetry && (await call.callBack(() => onRetry(event))) === INTERRUPTED;
   if (wasCutShort && call.cancelled === 'timeout') call.error = call.timeoutError;
+  return call.interruption ?? (delay < timeLeft(call) ? delay : 'timeout');
 }
 
 function sleep(call: Call, delay: number): Promise<unknown> {
   const skip = call.adapter.isBackground ? undefined : instant.wait;
   // Even a wait of 0 takes a timer, so that endless retries cannot starve the event loop.
   return call.wait<void>(skip ?? ((done) => call.clock.schedule(done, delay)));
-}
-
-async function giveUp<T>(
-  call: Call<T>,
-  ending: GiveUpReason | Interruption,
-  last: Assessment | undefined,
-  errors: unknown[],
-  began: number,
-): Promise<T> {
-  const { observer, onGiveUp, fallback } = call.policy;
-  const { cancellation } = call;
-  const info = conclude(call, ending, last, errors, began);
-  if (!info) throw cancellation?.abort?.reason;
-  const { error } = call;
-  const { reason } = info;
-
-  // A fallback for a timeout would be useless if that same timeout cut it short.
-  const outlivesDeadline = reason === 'timeout' || call.adapter.sparesFallback;
-  const isOver = (): unknown => (outlivesDeadline ? cancellation?.abort : call.cancelled);
-  let outcome: unknown;
-  if (observer || onGiveUp) {
-    const event = describe(call, { reason });
-    observer?.onGiveUp?.(event);
-    outcome = await callBack(call, () => onGiveUp?.(event), isOver).catch((callbackError) => {
-      throw together(error, callbackError);
-    });
-  }
-  if (reason === 'unsafe') throw error;
-  if (fallback && reason !== 'permanent' && outcome !== INTERRUPTED) {
-    outcome = await callBack(call, () => fallback(error, info), isOver);
-    if (outcome !== INTERRUPTED) return outcome as T;
-  }
-  if (outcome !== INTERRUPTED) throw error;
-  throw cancellation?.abort ? cancellation.abort.reason : call.timeoutError;
-}
-
-/**
- * Settles the call's reason and error, and tells `retryInfo` and the scopes around it. Gives nothing
- * for a plain abort, which is not giving up.
- */
-function conclude(
-  call: Call,
-  ending: GiveUpReason | Interruption,
-  last: Assessment | undefined,
-  errors: unknown[],
-  began: number,
-): RetryInfo | undefined {
-  const { policy, adapter, dependency, cancellation, parent, attempts, waited = 0 } = call;
-  const abort = cancellation?.abort;
-  const ownWriteInDoubt = call.write?.state === 'unknown';
-  call.releaseAll();
-  adapter.cleanUp?.(call.error, true);
-
-  let reason: GiveUpReason;
-  if (ownWriteInDoubt || ending === 'unsafe' || last?.final === 'unsafe') {
-    reason = 'unsafe';
-    if (abort && (last?.final !== 'unsafe' || last.saidUnsafe)) call.error = abort.reason;
-    const isAbortReason = !!abort && call.error === abort.reason;
-    if (ownWriteInDoubt || isAbortReason)
-      call.error = markUnsafe(copyError(call.error, isAbortReason));
-    if (!ownWriteInDoubt) call.write = new Write('unknown', parent);
-  } else if (ending === 'aborted') {
-    if (parent && !attempts) parent.staleAbort = abort;
-    return undefined;
-  } else if (ending === 'timeout') {
-    reason = ending;
-    if (!attempts) call.error = call.timeoutError;
-  } else {
-    reason = ending === 'queue-full' ? 'paced' : ending;
-    const cause = attempts ? { cause: call.error } : undefined;
-    call.error = dependency?.errorFor(ending, cause) ?? call.error;
-  }
-  if (dependency) dependency.counts.gaveUp++;
-
-  // Where an outer attempt left too little time, it has as good as timed out, and may try again.
-  const tooShort = ending === 'timeout' && cancellation?.nearestDeadline(!!adapter.isWrite).scope;
-  if (tooShort) tooShort.timedOut = true;
-  const info = {
-    reason,
-    attempts,
-    waited,
-    errors,
-    retryAfter: last?.diagnosis.after,
-    ...adapter.describe?.(),
-  };
-  const outcome = {
-    info,
-    final: reason === 'unsafe' ? reason : last?.final,
-    saidUnsafe: last?.saidUnsafe,
-    scheduleLength: tooShort ? undefined : longestSchedule(policy, last?.inner?.scheduleLength),
-  };
-  recordOutcome(call.error, outcome, began, parent);
-  return info;
-}
-
-/** Worked out only if an outer call asks, since that may call the user's `backoff`. */
-function longestSchedule(policy: Schedule, inner: (() => number) | undefined): () => number {
-  return () => Math.max(scheduleLength(policy), inner?.() ?? 0);
-}
-
-function describe<E>(call: Call, own: E): FailureEvent & E {
-  const { policy, adapter, error, attempts: attempt, waited = 0 } = call;
-  const held = (call.held ?? 0) + (call.queued ?? 0);
-  return createEvent({
-    name: policy.name,
-    ...adapter.describe?.(),
-    error,
-    attempt,
-    waited,
-    held,
-    ...own,
-  });
-}
-
-function together(error: unknown, callbackError: unknown): AggregateError {
-  const message = `A retry callback threw: ${(callbackError as Error | null)?.message}`;
-  return new AggregateError([error, callbackError], message, { cause: error });
 }

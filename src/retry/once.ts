@@ -18,7 +18,7 @@ export function attemptOnce(
     call.close();
     return Promise.resolve(unread(policy.signal?.reason));
   }
-  return call.attempt().then(
+  return call.attempt(undefined).then(
     () => call.succeed(undefined) as undefined,
     async (thrown) => {
       try {

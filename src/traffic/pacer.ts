@@ -166,7 +166,7 @@ export class Pacer implements Limiter {
     return leave;
   }
 
-  private longestHold({ policy, waited = 0, held = 0 }: PermitRequest): number {
+  private longestHold({ policy, waited, held }: PermitRequest): number {
     const schedule = scheduleLength(policy);
     const left = (this.options.maxWait ?? Math.max(30_000, schedule)) - held;
     return Math.max(policy.fallback ? Math.min(left, schedule - waited) : left, 0);

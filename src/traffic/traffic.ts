@@ -1,18 +1,18 @@
-import { systemClock } from '../retry/clock.ts';
+import { type Clock, systemClock } from '../retry/clock.ts';
 import { instant } from '../retry/instant.ts';
 import {
+  type Admission,
+  type CallState,
   type Dependency,
   type Limiter,
   type Permit,
-  type Refusal,
-  type Waiter,
   WELL,
 } from '../retry/limiter.ts';
 import type { TrafficGauge } from '../retry/options.ts';
 import type { Policy } from '../retry/policy.ts';
+import { CallAdmission, type Limiters } from './admission.ts';
 import { Breaker } from './breaker.ts';
 import { chain, UNLIMITED } from './chain.ts';
-import { CircuitOpenError, NotSentError, QueueFullError } from './errors.ts';
 import type { TrafficOptions } from './options.ts';
 import { type Load, Pacer } from './pacer.ts';
 import { Semaphore } from './semaphore.ts';
@@ -47,11 +47,12 @@ export type TrafficPolicy = Policy & Readonly<TrafficOptions>;
 const MOST_WAITING = 1_000_000;
 
 /** The limiters and counts that all calls to one dependency share. */
-export class Traffic implements Dependency, Load, TrafficGauge, TrafficControls {
+export class Traffic implements Dependency, Limiters, Load, TrafficGauge, TrafficControls {
   readonly name: string | undefined;
   readonly calls: Semaphore | undefined;
-  readonly waiting: Set<Waiter> = new Set();
-  readonly counts: Dependency['counts'] = { calls: 0, retries: 0, gaveUp: 0, inFlight: 0 };
+  readonly clock: Clock;
+  readonly watched: Set<CallState> = new Set();
+  readonly counts: Omit<Stats, 'queued'> = { calls: 0, retries: 0, gaveUp: 0, inFlight: 0 };
   private readonly policy: TrafficPolicy;
   private pacer: Pacer | undefined;
   private breaker: Breaker | undefined;
@@ -65,6 +66,7 @@ export class Traffic implements Dependency, Load, TrafficGauge, TrafficControls 
   constructor(policy: TrafficPolicy) {
     this.name = policy.name;
     this.policy = policy;
+    this.clock = policy.clock;
     if (policy.concurrency) this.calls = new Semaphore(policy.concurrency, MOST_WAITING);
     this.startAfresh();
     policy.observer?.onTraffic?.(this);
@@ -86,6 +88,14 @@ export class Traffic implements Dependency, Load, TrafficGauge, TrafficControls 
     return !!this.calls?.queued && this.counts.inFlight > 0;
   }
 
+  get isStopped(): boolean {
+    return !!this.whenIdle;
+  }
+
+  get isBreakerOpen(): boolean {
+    return !!this.breaker?.isRefusing && !instant.wait;
+  }
+
   /** Whether no call is running or waiting. */
   get isIdle(): boolean {
     return this.counts.calls === this.ended;
@@ -97,7 +107,7 @@ export class Traffic implements Dependency, Load, TrafficGauge, TrafficControls 
 
   async stopRetrying(): Promise<void> {
     this.whenIdle ??= [];
-    this.refuseWaiting('stopped');
+    this.wakeAll();
     if (!this.isIdle) await new Promise<void>((done) => this.whenIdle?.push(done));
   }
 
@@ -106,8 +116,7 @@ export class Traffic implements Dependency, Load, TrafficGauge, TrafficControls 
   }
 
   tryStart(): Permit | undefined {
-    const permit =
-      this.calls || this.timers !== setTimeout ? undefined : this.attempts.tryAcquire?.();
+    const permit = this.calls ? undefined : this.attempts.tryAcquire?.();
     if (permit) {
       this.counts.calls++;
       this.counts.inFlight++;
@@ -121,20 +130,11 @@ export class Traffic implements Dependency, Load, TrafficGauge, TrafficControls 
     this.callEnded();
   }
 
-  refusal(attempts: number): Refusal | undefined {
+  admit(call: CallState): Admission {
     // Each test under fake timers has a time of its own, in which the old state means nothing.
-    if (this.timers !== setTimeout && this.policy.clock === systemClock) this.startAfresh();
-    if (attempts && this.whenIdle) return 'stopped';
-    return this.breaker?.isRefusing && !instant.wait ? 'circuit-open' : undefined;
-  }
-
-  errorFor(reason: string, last: ErrorOptions | undefined): Error | undefined {
-    if (reason === 'circuit-open') return new CircuitOpenError('The circuit breaker is open', last);
-    if (reason === 'queue-full')
-      return new QueueFullError(`${MOST_WAITING} calls are already waiting to run`);
-    return last
-      ? undefined
-      : new NotSentError(`The call gave up before its first attempt: ${reason}`);
+    if (this.timers !== setTimeout && this.clock === systemClock) this.startAfresh();
+    if (!call.attempts) this.counts.calls++;
+    return new CallAdmission(this, call);
   }
 
   callEnded(): void {
@@ -144,7 +144,7 @@ export class Traffic implements Dependency, Load, TrafficGauge, TrafficControls 
 
   private startAfresh(): void {
     const { pacing = true, breaker, clock, random = () => Math.random() } = this.policy;
-    const onOpen = (): void => this.refuseWaiting('circuit-open');
+    const onOpen = (): void => this.wakeAll();
     this.timers = setTimeout;
     if (pacing) this.pacer = new Pacer(pacing === true ? {} : pacing, this, clock, random);
     if (breaker) this.breaker = new Breaker(breaker === true ? {} : breaker, clock, onOpen);
@@ -152,7 +152,7 @@ export class Traffic implements Dependency, Load, TrafficGauge, TrafficControls 
     if (limiters.length) this.limiter = limiters.reduce(chain);
   }
 
-  private refuseWaiting(refusal: Refusal): void {
-    for (const call of this.waiting) call.refuse(refusal);
+  private wakeAll(): void {
+    for (const call of this.watched) call.wake?.();
   }
 }

@@ -83,8 +83,8 @@ test('in any mix of outcomes every call settles, and no place, credit, timer or 
       inFlight: 0,
       queued: 0,
     });
-    const [{ isIdle, pacer, calls, waiting }] = gauges;
-    expect([isIdle, pacer?.inFlight.size ?? 0, calls?.taken ?? 0, waiting.size]).toEqual([
+    const [{ isIdle, pacer, calls, watched }] = gauges;
+    expect([isIdle, pacer?.inFlight.size ?? 0, calls?.taken ?? 0, watched.size]).toEqual([
       true,
       0,
       0,

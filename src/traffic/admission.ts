@@ -1,0 +1,145 @@
+import type { Clock } from '../retry/clock.ts';
+import type {
+  Admission,
+  CallState,
+  Limiter,
+  Permit,
+  PermitRequest,
+  Refusal,
+  Sample,
+  Wait,
+} from '../retry/limiter.ts';
+import { CircuitOpenError, NotSentError, QueueFullError } from './errors.ts';
+
+/** What an admission needs of the traffic that it is part of. */
+export interface Limiters {
+  /** A call holds one of these permits from before its first attempt until after its last. */
+  readonly calls: Limiter | undefined;
+  /** Each attempt needs one of these. */
+  readonly attempts: Limiter;
+  readonly clock: Clock;
+  readonly counts: Record<'retries' | 'gaveUp' | 'inFlight', number>;
+  /** The calls that have had to wait, and so may need waking. */
+  readonly watched: Set<CallState>;
+  readonly isStopped: boolean;
+  readonly isBreakerOpen: boolean;
+  callEnded(): void;
+}
+
+/** Gets and holds the permits of one call. */
+export class CallAdmission implements Admission, PermitRequest {
+  held = 0;
+  private heldBeforeFirst = 0;
+  private readonly limiters: Limiters;
+  private readonly call: CallState;
+  /** A call made after `stopRetrying` still gets its one attempt. */
+  private readonly cameAfterStop: boolean;
+  private refused: Refusal | undefined;
+  /** Its permit from `calls`, and one from `attempts` that is yet to be used. */
+  private place: Permit | undefined;
+  private permit: Permit | undefined;
+
+  constructor(limiters: Limiters, call: CallState) {
+    this.limiters = limiters;
+    this.call = call;
+    this.cameAfterStop = limiters.isStopped;
+  }
+
+  get attempts(): number {
+    return this.call.attempts;
+  }
+
+  get health(): PermitRequest['health'] {
+    return this.call.health;
+  }
+
+  get waited(): number {
+    return this.call.waited;
+  }
+
+  get policy(): PermitRequest['policy'] {
+    return this.call.policy;
+  }
+
+  get timeHeld(): number {
+    return this.heldBeforeFirst + this.held;
+  }
+
+  get refusal(): Refusal | undefined {
+    const { limiters } = this;
+    if (limiters.isStopped && (this.attempts || !this.cameAfterStop)) this.refused ??= 'stopped';
+    // A permit in hand may be the very probe for which the breaker is refusing others.
+    if (!this.permit && limiters.isBreakerOpen) this.refused ??= 'circuit-open';
+    return this.refused;
+  }
+
+  acquire(): Permit | Wait<void> | undefined {
+    const { calls, attempts, counts } = this.limiters;
+    while (!this.permit && !this.refused) {
+      const answer = (calls && !this.place ? calls : attempts).acquire(this);
+      if (typeof answer === 'function') return this.timed(answer);
+      this.accept(answer);
+    }
+    const { permit } = this;
+    this.permit = undefined;
+    if (permit) counts.inFlight++;
+    if (permit && this.attempts) counts.retries++;
+    return permit;
+  }
+
+  release(permit: Permit, sample: Sample): void {
+    this.limiters.counts.inFlight--;
+    permit.release(sample);
+  }
+
+  watch(): void {
+    this.limiters.watched.add(this.call);
+  }
+
+  leave(): void {
+    const { permit, place } = this;
+    this.permit = this.place = undefined;
+    permit?.release();
+    place?.release();
+  }
+
+  gaveUp(reason: string, last: ErrorOptions | undefined): Error | undefined {
+    this.limiters.counts.gaveUp++;
+    if (reason === 'circuit-open') return new CircuitOpenError('The circuit breaker is open', last);
+    if (reason === 'queue-full')
+      return new QueueFullError('Too many calls are already waiting to run');
+    if (last || reason === 'timeout') return undefined;
+    return new NotSentError(`The call gave up before its first attempt: ${reason}`);
+  }
+
+  close(): void {
+    const { limiters } = this;
+    if (limiters.watched.size) limiters.watched.delete(this.call);
+    limiters.callEnded();
+  }
+
+  private accept(answer: Permit | Refusal): void {
+    if (typeof answer === 'string') this.refused = answer;
+    else if (this.limiters.calls && !this.place) this.place = answer;
+    else this.permit = answer;
+  }
+
+  private timed(wait: Wait<Permit | Refusal>): Wait<void> {
+    const { clock } = this.limiters;
+    const since = clock.now();
+    const count = (): void => {
+      this[this.attempts ? 'held' : 'heldBeforeFirst'] += clock.now() - since;
+    };
+    return (done) => {
+      const cancel = wait((answer) => {
+        this.accept(answer);
+        count();
+        done();
+      });
+      return () => {
+        cancel();
+        count();
+      };
+    };
+  }
+}
