@@ -118,10 +118,10 @@ describe.each(ENGINES)('$name', (engine) => {
         /isolation must be/,
       );
       await expect(run({ until: () => false })).rejects.toThrow(/until/);
-      await expect(run({ idempotent: true })).rejects.toThrow(/unknown option idempotent/);
+      await expect(run({ idempotent: 'yes' })).rejects.toThrow(/idempotent must be a boolean/);
       await expect(db.transaction('SELECT 1')).rejects.toThrow(/callback must be a function/);
       await expect(db.query(42)).rejects.toThrow(/statement must be/);
-      expect(() => lab.db({ idempotent: true })).toThrow(/unknown option idempotent/);
+      expect(() => lab.db({ readOnly: true })).toThrow(/unknown option readOnly/);
       expect(() => engine.wrapPool({})).toThrow(/the pool must be/);
       expect(engine.size(pool)).toBe(0);
     });
