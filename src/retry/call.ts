@@ -18,8 +18,8 @@ import {
 } from './limiter.ts';
 import { endOfTurn } from './order.ts';
 import type { Policy } from './policy.ts';
-import { enclosingScope, openScopes, owners, type Scope } from './scope.ts';
-import { start, type Task } from './task.ts';
+import { enclosingScope, openScopes, owners, runIn, type Scope } from './scope.ts';
+import { runnerOf, type Task } from './task.ts';
 import { Write } from './write.ts';
 
 /** Why a call may not go on, whatever its last failure was. */
@@ -29,6 +29,7 @@ export type Interruption = 'aborted' | 'timeout' | Refusal;
 export const INTERRUPTED: unique symbol = Symbol();
 
 const NO_ADAPTER = {};
+const NO_EVIDENCE: Sample = { health: 'unknown' };
 const NO_SCOPES: Scope[] = [];
 
 /** One call's running attempt, and whatever it is waiting for. How it ends is the loop's business. */
@@ -41,14 +42,20 @@ export class Call<T = unknown> implements CallState {
   readonly write: Write | undefined;
   parent: Scope | undefined;
   running: Attempt | undefined;
+  /** The permit of the latest attempt, until it is known how that went. */
+  permit: Permit | undefined;
   attempts = 0;
-  waited = 0;
+  waited: number;
   health: Health | undefined;
   /** The last error. */
   error: unknown;
-  wake: (() => void) | undefined;
   readonly #task: Task<T>;
   #timeout: TimeoutError | undefined;
+  #waitingSince: number;
+  /** The latest wait: how to end it, how to cancel what it waits for, and when to do so. */
+  #endWait: ((result: typeof INTERRUPTED) => void) | undefined;
+  #cancelWait: (() => void) | undefined;
+  #isOver: (() => unknown) | undefined;
 
   /** `first` is its first attempt, if that was made without it. */
   constructor(task: Task<T>, policy: Partial<Policy>, dependency?: Dependency, first?: Attempt) {
@@ -59,6 +66,8 @@ export class Call<T = unknown> implements CallState {
     this.policy = policy;
     this.parent = parent;
     this.running = first;
+    // As initialisers these would be laid out as integers, and the first fraction would move them all.
+    this.waited = this.#waitingSince = 0;
     if (first) this.attempts = 1;
     if (adapter.isWrite) this.write = new Write('pending', parent);
     const limits = parent ? openScopes(parent).filter((scope) => scope.isLimited) : NO_SCOPES;
@@ -105,13 +114,17 @@ export class Call<T = unknown> implements CallState {
     const { attemptTimeout } = policy;
     const attempt = new Attempt(++this.attempts, this.parent, permit);
     this.running = attempt;
+    this.#cancelWait = this.#endWait = undefined;
     if (this.write) attempt.write = this.write;
+    if (policy.idempotent) attempt.hidesWrites = true;
     if (cancellation || attemptTimeout) attempt.limit(cancellation, attemptTimeout, this.clock);
+    const run = runnerOf(this.#task, policy.until);
+    const argument = typeof this.#task === 'function' ? attempt.context : attempt;
     const canTimeOut = attemptTimeout || policy.totalTimeout || cancellation?.scopes.length;
-    if (!canTimeOut || this.adapter.mustSettle) return start(this.#task, policy, attempt);
+    if (!canTimeOut || this.adapter.mustSettle) return runIn(attempt, run, argument as never);
     return new Promise((resolve, reject) => {
       attempt.abandon = reject;
-      attempt.operation = start(this.#task, policy, attempt);
+      attempt.operation = runIn(attempt, run, argument as never);
       // Async stack traces follow this chain only if `resolve` is passed as it is.
       attempt.operation.then(resolve as () => void, reject);
     });
@@ -121,18 +134,36 @@ export class Call<T = unknown> implements CallState {
   endAttempt(): Attempt {
     const attempt = this.running as Attempt;
     this.running = undefined;
+    this.permit = attempt.permit;
     attempt.end();
     return attempt;
   }
 
-  release({ permit }: Attempt, sample: Sample): void {
+  /** Tells the limiters how the latest attempt went, once. */
+  release(sample: Sample): void {
+    const { permit } = this;
+    this.permit = undefined;
+    this.health = sample.health;
     if (permit) this.admission?.release(permit, sample);
   }
 
   succeed(value: T): T {
-    this.release(this.endAttempt(), WELL);
+    this.endAttempt();
+    this.release(WELL);
     this.close();
     return value;
+  }
+
+  startWaiting(): void {
+    this.#waitingSince = this.clock.now();
+  }
+
+  /** Adds the time since the last count to `waited`, and no less than `least`. */
+  countWait(least: number): void {
+    if (!this.attempts) return;
+    const since = this.#waitingSince;
+    this.startWaiting();
+    this.waited += Math.max(least, this.#waitingSince - since);
   }
 
   /** Asks `shouldRetry`. Until it answers, the attempts around the call must assume the worst. */
@@ -152,22 +183,23 @@ export class Call<T = unknown> implements CallState {
   /** Waits until `begin` calls back, or until `isOver`: by default, until the call is interrupted. */
   wait<V>(begin: Wait<V>, isOver?: () => unknown): Promise<V | typeof INTERRUPTED> {
     return new Promise((resolve) => {
-      let cancel: (() => void) | undefined;
-      const wake = (): void => {
-        if (!cancel || !(isOver ? isOver() : this.interruption)) return;
-        end(INTERRUPTED);
-        cancel();
-      };
-      const end = (result: V | typeof INTERRUPTED): void => {
-        if (this.wake === wake) this.wake = undefined;
-        resolve(result);
-      };
-      this.wake = wake;
-      cancel = begin(end);
+      this.#cancelWait = undefined;
+      this.#cancelWait = begin(resolve);
+      this.#endWait = resolve;
+      this.#isOver = isOver;
       this.admission?.watch();
       this.cancellation?.listen();
-      this.wake?.();
+      this.wake();
     });
+  }
+
+  /** Ends the latest wait, if it is to end. One that has already ended is none the worse. */
+  wake(): void {
+    const cancel = this.#cancelWait;
+    if (!cancel || !(this.#isOver ? this.#isOver() : this.interruption)) return;
+    this.#cancelWait = undefined;
+    this.#endWait?.(INTERRUPTED);
+    cancel();
   }
 
   /** Awaits a user's callback, unless `isOver` first: by default, unless the call is cancelled. */
@@ -190,7 +222,7 @@ export class Call<T = unknown> implements CallState {
     const timedOutAttempt = owners.get(abort?.reason as object);
     this.parent ??= timedOutAttempt;
     this.write?.reportTo(timedOutAttempt);
-    this.wake?.();
+    this.wake();
     if (!running) return;
 
     if (abort && !running.abort) {
@@ -206,6 +238,7 @@ export class Call<T = unknown> implements CallState {
 
   /** There will be no more attempts. */
   leave(): void {
+    if (this.permit) this.release(NO_EVIDENCE);
     this.admission?.leave();
     if (this.write?.state === 'pending') this.write.set('none');
   }

@@ -4,6 +4,7 @@ import type { Assessment } from './assess.ts';
 import { type Call, INTERRUPTED, type Interruption } from './call.ts';
 import { copyError } from './errors.ts';
 import { eventOf } from './events.ts';
+import type { FailureLog } from './failure-log.ts';
 import type { GiveUpReason, RetryInfo } from './options.ts';
 import { markUnsafe, recordOutcome } from './outcome.ts';
 import { Write } from './write.ts';
@@ -11,20 +12,15 @@ import { Write } from './write.ts';
 /** Why the loop has stopped. */
 export type Ending = GiveUpReason | Interruption;
 
-/** The failures of one call so far. */
-export interface Failures {
-  /** The call's place in the order of events. */
-  readonly began: number;
-  /** The latest errors, oldest first. */
-  errors: unknown[];
-  last?: Assessment | undefined;
+/** Gives the result of a call that will make no more attempts: its fallback's, or its error. */
+export function giveUp<T>(call: Call<T>, ending: Ending, log: FailureLog): Promise<T> {
+  return settle(call, ending, log).finally(() => call.close());
 }
 
-/** Gives the result of a call that will make no more attempts: its fallback's, or its error. */
-export async function giveUp<T>(call: Call<T>, ending: Ending, failures: Failures): Promise<T> {
+async function settle<T>(call: Call<T>, ending: Ending, log: FailureLog): Promise<T> {
   const { observer, onGiveUp, fallback } = call.policy;
   const { cancellation } = call;
-  const info = conclude(call, ending, failures);
+  const info = conclude(call, ending, log);
   if (!info) throw cancellation?.abort?.reason;
   const { error } = call;
   const { reason } = info;
@@ -51,14 +47,14 @@ export async function giveUp<T>(call: Call<T>, ending: Ending, failures: Failure
   throw cancellation?.abort ? cancellation.abort.reason : call.timeoutError;
 }
 
-/** The same for a call whose `shouldRetry`, `onRetry` or `backoff` has thrown. */
-export async function giveUpOver(
-  call: Call,
-  callbackError: unknown,
-  failures: Failures,
-): Promise<never> {
-  conclude(call, 'permanent', failures);
-  throw together(call.error, callbackError);
+/** Gives the error of a call whose `shouldRetry`, `onRetry` or `backoff` has thrown. */
+export function giveUpOver(call: Call, callbackError: unknown, log: FailureLog): Error {
+  try {
+    conclude(call, 'permanent', log);
+  } finally {
+    call.close();
+  }
+  return together(call.error, callbackError);
 }
 
 /**
@@ -68,7 +64,7 @@ export async function giveUpOver(
 function conclude(
   call: Call,
   ending: Ending,
-  { began, errors, last }: Failures,
+  { began, errors, last, after: retryAfter }: FailureLog,
 ): RetryInfo | undefined {
   const { policy, adapter, cancellation, parent, attempts, waited } = call;
   const isUnsafe =
@@ -95,7 +91,6 @@ function conclude(
   // An outer attempt that left too little time has as good as timed out, and may try again.
   const tooShort = ending === 'timeout' && cancellation?.nearestDeadline(!!call.write).scope;
   if (tooShort) tooShort.timedOut = true;
-  const retryAfter = last?.diagnosis.after;
   const info = { reason, attempts, waited, errors, retryAfter, ...adapter.describe?.() };
   const outcome = {
     info,

@@ -56,7 +56,7 @@ export interface Dependency {
 /** A call, as far as its admission needs to know it. */
 export interface CallState extends Omit<PermitRequest, 'held'> {
   /** Has the wait in progress check whether it is to end. */
-  readonly wake: (() => void) | undefined;
+  wake(): void;
 }
 
 /** One call's dealings with the limiters of its dependency. */

@@ -4,18 +4,16 @@ import { Attempt } from './attempt.ts';
 import { Call, INTERRUPTED } from './call.ts';
 import { decideNext } from './decision.ts';
 import { eventOf } from './events.ts';
-import { type Ending, type Failures, giveUp, giveUpOver } from './give-up.ts';
+import { FailureLog } from './failure-log.ts';
+import { type Ending, giveUp, giveUpOver } from './give-up.ts';
 import { instant } from './instant.ts';
-import type { Dependency, Sample } from './limiter.ts';
+import type { Dependency, Permit } from './limiter.ts';
 import type { Operation } from './options.ts';
 import { nextInSequence } from './order.ts';
 import { type Policy, policyForCall } from './policy.ts';
 import { check, FUNCTION } from './rules.ts';
-import { currentScope } from './scope.ts';
-import { start, type Task } from './task.ts';
-
-const REMEMBERED_ERRORS = 10;
-const NO_EVIDENCE: Sample = { health: 'unknown' };
+import { currentScope, runIn } from './scope.ts';
+import type { Task } from './task.ts';
 
 /**
  * Runs a user's operation under `base`, with their unchecked `options` laid over it. Bad input
@@ -38,6 +36,7 @@ export function executeOperation<T>(
     policy.signal ||
     policy.totalTimeout ||
     policy.attemptTimeout ||
+    policy.until ||
     currentScope()
   );
   const permit = isPlain && dependency?.tryStart();
@@ -45,7 +44,8 @@ export function executeOperation<T>(
 
   // Nothing can hold this call or end it early, so it needs no state unless it fails.
   const attempt = new Attempt(1, undefined, permit || undefined);
-  return start(operation, policy, attempt).then(
+  if (policy.idempotent) attempt.hidesWrites = true;
+  return runIn(attempt, operation, attempt.context).then(
     (value) => {
       attempt.close();
       if (permit) dependency?.succeeded(permit);
@@ -84,74 +84,62 @@ function asThrown(value: unknown): Thrown {
   return new Thrown(value);
 }
 
+/** What the loop is to do next: handle a failure, await a wait, make an attempt, or give up. */
+type Step = Thrown | Promise<unknown> | Permit | undefined | Ending;
+
 /** The one loop, which alone ends a call. It begins where a first attempt has failed or must wait. */
-async function loop<T>(call: Call<T>, first: Thrown | Ending | Promise<unknown>): Promise<T> {
-  const { policy, clock } = call;
-  const failures: Failures = { began: call.running?.began ?? nextInSequence(), errors: [] };
-  let step: Thrown | Ending | ReturnType<Call['acquire']> = first;
-  let delay = 0;
+async function loop<T>(call: Call<T>, step: Step): Promise<T> {
+  const log = new FailureLog(call.running?.began ?? nextInSequence());
   try {
     while (typeof step !== 'string') {
-      const since = clock.now();
-      let slept = 0;
       if (step instanceof Thrown) {
-        const decided = afterFailure(call, step.value, delay, failures);
-        let next = decided instanceof Promise ? await decided : decided;
-        if (typeof next === 'number') call.adapter.cleanUp?.(call.error, false);
-        if (typeof next === 'number' && (policy.onRetry || policy.observer))
-          next = await announce(call, next);
-        if (typeof next === 'string') {
-          step = next;
-          break;
-        }
-        delay = next;
+        call.startWaiting();
+        step = afterFailure(call, step.value, log);
+        if (step instanceof Promise) step = (await step) as Ending | undefined;
+        if (step) break;
         // The backoff counts in full, even where timers are faked and the clock is not.
-        if ((await sleep(call, delay)) !== INTERRUPTED) slept = delay;
+        call.countWait((await sleep(call, log.delay)) === INTERRUPTED ? 0 : log.delay);
+        step = call.acquire();
       } else if (step instanceof Promise) {
         await step;
+        call.countWait(0);
+        step = call.acquire();
       } else {
-        const outcome: T | Thrown = await call.attempt(step).catch(asThrown);
+        const outcome = await call.attempt(step).catch(asThrown);
         if (!(outcome instanceof Thrown)) return call.succeed(outcome);
         step = outcome;
-        continue;
       }
-      if (call.attempts) call.waited += Math.max(slept, clock.now() - since);
-      step = call.acquire();
     }
   } catch (callbackError) {
-    return giveUpOver(call, callbackError, failures).finally(() => call.close());
+    throw giveUpOver(call, callbackError, log);
   }
-  return giveUp(call, step, failures).finally(() => call.close());
+  return giveUp(call, step as Ending, log);
 }
 
-type Next = number | Ending;
+/** Why there is to be no retry, or nothing if there is to be one. */
+type Next = Ending | undefined | Promise<Ending | undefined>;
 
-/** Ends a failed attempt. Gives the wait before the next one, or the reason why there is none. */
-function afterFailure(
-  call: Call,
-  thrown: unknown,
-  lastDelay: number,
-  failures: Failures,
-): Next | Promise<Next> {
+/** Ends a failed attempt and decides what follows. Gives a promise only if a callback needs time. */
+function afterFailure(call: Call, thrown: unknown, log: FailureLog): Next {
   const attempt = call.endAttempt();
-  const proceed = (last: Assessment): Next => {
-    failures.last = last;
-    call.health = last.diagnosis.health;
-    call.release(attempt, last.diagnosis);
-    return decideFor(call, last, lastDelay, attempt.permit?.isLast);
-  };
-  const abandon = (error: unknown): never => {
-    call.release(attempt, NO_EVIDENCE);
-    throw error;
-  };
-  let assessment: ReturnType<typeof assess>;
-  try {
-    assessment = assess(call, attempt, thrown);
-  } catch (error) {
-    return abandon(error);
-  }
-  failures.errors = [...failures.errors.slice(1 - REMEMBERED_ERRORS), call.error];
-  return assessment instanceof Promise ? assessment.then(proceed, abandon) : proceed(assessment);
+  const assessment = assess(call, attempt, thrown);
+  log.add(call.error);
+  return assessment instanceof Promise
+    ? assessment.then((last) => proceed(call, last, log))
+    : proceed(call, assessment, log);
+}
+
+function proceed(call: Call, last: Assessment, log: FailureLog): Next {
+  const isLast = call.permit?.isLast;
+  call.release(last.diagnosis);
+  log.after = last.diagnosis.after;
+  log.last = last;
+  const next = decideFor(call, last, log.delay, isLast);
+  if (typeof next === 'string') return next;
+  log.last = undefined;
+  log.delay = next;
+  call.adapter.cleanUp?.(call.error, false);
+  return call.policy.onRetry || call.policy.observer ? announce(call, next) : undefined;
 }
 
 function decideFor(
@@ -159,7 +147,7 @@ function decideFor(
   { final, inner, diagnosis }: Assessment,
   lastDelay: number,
   isLast?: boolean,
-): Next {
+): number | Ending {
   const { cancelled, attempts } = call;
   // An abort must not hide the news that the work may have been applied.
   if (cancelled === 'aborted' && final !== 'unsafe') return cancelled;
@@ -181,13 +169,13 @@ function timeLeft({ cancellation, write, policy, waited }: Call): number {
 }
 
 /** Tells the callbacks of a retry. They take time, after which its wait may no longer fit. */
-async function announce(call: Call, delay: number): Promise<Next> {
+async function announce(call: Call, delay: number): Promise<Ending | undefined> {
   const { observer, onRetry } = call.policy;
   const event = eventOf(call, { delay });
   observer?.onRetry?.(event);
   const wasCutShort = onRetry && (await call.callBack(() => onRetry(event))) === INTERRUPTED;
   if (wasCutShort && call.cancelled === 'timeout') call.error = call.timeoutError;
-  return call.interruption ?? (delay < timeLeft(call) ? delay : 'timeout');
+  return call.interruption ?? (delay < timeLeft(call) ? undefined : 'timeout');
 }
 
 function sleep(call: Call, delay: number): Promise<unknown> {

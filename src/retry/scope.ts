@@ -124,14 +124,21 @@ function innermost(current: Store, owner: Scope | undefined): Scope | undefined 
   return owner?.isOpen && !open.includes(owner) ? owner : open[0];
 }
 
-export function runIn<A, R>(scope: Store, fn: (argument: A) => R, argument: A): R {
-  if (state.storage) return state.storage.run(scope, fn, argument);
-  const outer = state.current;
-  state.current = scope;
+/** Runs `fn` inside `scope`. Each frame between here and a caller is paid for in every stack trace. */
+export function runIn<A, R>(
+  scope: Scope,
+  fn: (argument: A) => R | PromiseLike<R>,
+  argument: A,
+): Promise<R> {
+  const { storage, current } = state;
   try {
-    return fn(argument);
+    if (storage) return Promise.resolve(storage.run(scope, fn, argument));
+    state.current = scope;
+    return Promise.resolve(fn(argument));
+  } catch (error) {
+    return Promise.reject(error);
   } finally {
-    state.current = outer;
+    state.current = current;
   }
 }
 
@@ -143,5 +150,11 @@ export function runIn<A, R>(scope: Store, fn: (argument: A) => R, argument: A): 
  * const loader = new DataLoader((ids) => withoutScope(() => loadUsers(ids)));
  */
 export function withoutScope<T>(fn: () => T): T {
-  return runIn(null, () => fn(), undefined);
+  const { storage, current } = state;
+  state.current = null;
+  try {
+    return storage ? storage.run(null, () => fn(), undefined) : fn();
+  } finally {
+    state.current = current;
+  }
 }

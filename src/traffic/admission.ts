@@ -10,6 +10,7 @@ import type {
   Wait,
 } from '../retry/limiter.ts';
 import { CircuitOpenError, NotSentError, QueueFullError } from './errors.ts';
+import type { Entry, Queue } from './queue.ts';
 
 /** What an admission needs of the traffic that it is part of. */
 export interface Limiters {
@@ -20,7 +21,7 @@ export interface Limiters {
   readonly clock: Clock;
   readonly counts: Record<'retries' | 'gaveUp' | 'inFlight', number>;
   /** The calls that have had to wait, and so may need waking. */
-  readonly watched: Set<CallState>;
+  readonly watched: Queue<CallState>;
   readonly isStopped: boolean;
   readonly isBreakerOpen: boolean;
   callEnded(): void;
@@ -28,12 +29,13 @@ export interface Limiters {
 
 /** Gets and holds the permits of one call. */
 export class CallAdmission implements Admission, PermitRequest {
-  held = 0;
-  private heldBeforeFirst = 0;
+  held: number;
+  private heldBeforeFirst: number;
   private readonly limiters: Limiters;
   private readonly call: CallState;
   /** A call made after `stopRetrying` still gets its one attempt. */
   private readonly cameAfterStop: boolean;
+  private watching: Entry<CallState> | undefined;
   private refused: Refusal | undefined;
   /** Its permit from `calls`, and one from `attempts` that is yet to be used. */
   private place: Permit | undefined;
@@ -42,6 +44,7 @@ export class CallAdmission implements Admission, PermitRequest {
   constructor(limiters: Limiters, call: CallState) {
     this.limiters = limiters;
     this.call = call;
+    this.held = this.heldBeforeFirst = 0;
     this.cameAfterStop = limiters.isStopped;
   }
 
@@ -93,7 +96,7 @@ export class CallAdmission implements Admission, PermitRequest {
   }
 
   watch(): void {
-    this.limiters.watched.add(this.call);
+    this.watching ??= this.limiters.watched.push(this.call);
   }
 
   leave(): void {
@@ -114,7 +117,7 @@ export class CallAdmission implements Admission, PermitRequest {
 
   close(): void {
     const { limiters } = this;
-    if (limiters.watched.size) limiters.watched.delete(this.call);
+    if (this.watching) limiters.watched.remove(this.watching);
     limiters.callEnded();
   }
 
@@ -126,19 +129,22 @@ export class CallAdmission implements Admission, PermitRequest {
 
   private timed(wait: Wait<Permit | Refusal>): Wait<void> {
     const { clock } = this.limiters;
-    const since = clock.now();
-    const count = (): void => {
-      this[this.attempts ? 'held' : 'heldBeforeFirst'] += clock.now() - since;
-    };
     return (done) => {
+      const since = clock.now();
+      let isWaiting = true;
+      const finish = (): void => {
+        isWaiting = false;
+        this[this.attempts ? 'held' : 'heldBeforeFirst'] += clock.now() - since;
+      };
       const cancel = wait((answer) => {
         this.accept(answer);
-        count();
+        finish();
         done();
       });
       return () => {
+        if (!isWaiting) return;
         cancel();
-        count();
+        finish();
       };
     };
   }

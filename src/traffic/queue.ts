@@ -39,6 +39,10 @@ export class Queue<T> {
     return true;
   }
 
+  *[Symbol.iterator](): Generator<T> {
+    for (let entry = this.head; entry; entry = entry.after) yield entry.item;
+  }
+
   shift(): T | undefined {
     const { head } = this;
     if (head) this.remove(head);

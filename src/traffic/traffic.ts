@@ -15,6 +15,7 @@ import { Breaker } from './breaker.ts';
 import { chain, UNLIMITED } from './chain.ts';
 import type { TrafficOptions } from './options.ts';
 import { type Load, Pacer } from './pacer.ts';
+import { Queue } from './queue.ts';
 import { Semaphore } from './semaphore.ts';
 
 /** Counts for one dependency. */
@@ -51,7 +52,7 @@ export class Traffic implements Dependency, Limiters, Load, TrafficGauge, Traffi
   readonly name: string | undefined;
   readonly calls: Semaphore | undefined;
   readonly clock: Clock;
-  readonly watched: Set<CallState> = new Set();
+  readonly watched: Queue<CallState> = new Queue();
   readonly counts: Omit<Stats, 'queued'> = { calls: 0, retries: 0, gaveUp: 0, inFlight: 0 };
   private readonly policy: TrafficPolicy;
   private pacer: Pacer | undefined;
@@ -153,6 +154,6 @@ export class Traffic implements Dependency, Limiters, Load, TrafficGauge, Traffi
   }
 
   private wakeAll(): void {
-    for (const call of this.watched) call.wake?.();
+    for (const call of [...this.watched]) call.wake();
   }
 }
