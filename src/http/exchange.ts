@@ -18,6 +18,7 @@ import type { HttpPolicy, ResponseVerdict } from './options.ts';
 import type { Outgoing } from './outgoing.ts';
 import { canFollowByHand, isRedirect, nextHop } from './redirect.ts';
 import { buffered, cancel, relabel, shortened } from './response.ts';
+import { resumable } from './resume.ts';
 import {
   diagnoseResponse,
   isFailure,
@@ -68,7 +69,16 @@ export class Exchange implements Adapter<Response> {
     } finally {
       this.#finish(result as Response | undefined);
     }
-    return result as Response;
+    if (!result || result !== this.#response || this.#policy.buffer) return result as Response;
+    const signal = this.#controller?.signal;
+    const origin = {
+      outgoing: this.#outgoing,
+      policy: this.#policy,
+      dependency,
+      send: this.#fetch,
+      signal,
+    };
+    return resumable(this.#response, origin);
   }
 
   async attempt(attempt: Attempt): Promise<Response> {

@@ -18,7 +18,7 @@ export function define(response: Response, name: string, value: unknown): void {
   Object.defineProperty(response, name, { value, configurable: true, writable: true });
 }
 
-function withBody(response: Response, body: ReadableStream | ArrayBuffer): Response {
+export function withBody(response: Response, body: ReadableStream | ArrayBuffer): Response {
   const { url, redirected, type, status, statusText, headers } = response;
   // Servers can send statuses that the constructor refuses.
   const copy = new Response(body, { status: Math.min(status, 599), headers });
@@ -50,4 +50,20 @@ export function shortened(response: Response, signal: AbortSignal): Response {
     { highWaterMark: Infinity },
   );
   return withBody(response, body.pipeThrough(limit, { signal }));
+}
+
+/** A stream of bytes like that of a `fetch` body, which reads nothing until it is read itself. */
+export function byteStream(
+  read: () => Promise<Uint8Array | undefined>,
+  cancel: (reason: unknown) => Promise<void>,
+): ReadableStream<Uint8Array<ArrayBuffer>> {
+  async function pull(controller: ReadableByteStreamController): Promise<void> {
+    let chunk = await read();
+    while (chunk && !chunk.length) chunk = await read();
+    // Copied, because a byte stream takes over the buffer, which may be part of a shared one.
+    if (chunk) return controller.enqueue(new Uint8Array(chunk));
+    controller.close();
+    controller.byobRequest?.respond(0);
+  }
+  return new ReadableStream({ type: 'bytes', pull, cancel });
 }

@@ -3,7 +3,7 @@ import { isFetchFailure } from '../classify/network.ts';
 import { copyError } from '../retry/errors.ts';
 import { markUnsafe } from '../retry/outcome.ts';
 import type { Write } from '../retry/write.ts';
-import { define } from './response.ts';
+import { byteStream, define } from './response.ts';
 
 const READERS = ['arrayBuffer', 'blob', 'bytes', 'formData', 'json', 'text'] as const;
 
@@ -43,22 +43,16 @@ function watchStream(response: Response, write: Write): void {
   let reader: ReadableStreamDefaultReader<Uint8Array<ArrayBuffer>> | undefined;
   let watched: ReadableStream | undefined;
 
-  async function pull(controller: ReadableByteStreamController): Promise<void> {
+  const read = async (): Promise<Uint8Array | undefined> => {
     reader ??= source().getReader();
     try {
-      let { done, value } = await reader.read();
-      while (!done && !value?.length) ({ done, value } = await reader.read());
-      // Copied, because a byte stream takes over the buffer, which may be part of a shared one.
-      if (value) return controller.enqueue(new Uint8Array(value));
+      return (await reader.read()).value;
     } catch (error) {
       write.set('unknown');
       throw error;
     }
-    controller.close();
-    controller.byobRequest?.respond(0);
-  }
+  };
   const cancel = (reason: unknown): Promise<void> => (reader ?? source()).cancel(reason);
-  const get = (): ReadableStream =>
-    (watched ??= new ReadableStream({ type: 'bytes', pull, cancel }));
+  const get = (): ReadableStream => (watched ??= byteStream(read, cancel));
   Object.defineProperty(response, 'body', { get, configurable: true });
 }
