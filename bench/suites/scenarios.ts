@@ -77,13 +77,18 @@ async function cell(
 
 /** Each changes a copy of a scenario by a factor, and says whether there was anything to change. */
 const scalers: Record<string, (scenario: Scenario, by: number) => boolean> = {
-  rates({ arrivals, options, dependency: { rateLimit, queue } }, by) {
+  rates({ arrivals, options, dependency }, by) {
     if ('count' in arrivals) arrivals.count *= by;
-    else arrivals.rate *= by;
+    else for (const stream of [arrivals, ...(arrivals.surges ?? [])]) stream.rate *= by;
     if (options?.concurrency) options.concurrency *= by;
-    if (rateLimit)
-      Object.assign(rateLimit, { rate: rateLimit.rate * by, burst: rateLimit.burst * by });
-    if (queue) queue.rate *= by;
+    for (const limits of [dependency, ...(dependency.changes ?? [])]) {
+      const { rateLimit, quota, connections, queue } = limits;
+      if (rateLimit)
+        Object.assign(rateLimit, { rate: rateLimit.rate * by, burst: rateLimit.burst * by });
+      if (quota) quota.limit = Math.ceil(quota.limit * by);
+      if (connections) limits.connections = Math.ceil(connections * by);
+      if (queue) queue.rate *= by;
+    }
     return true;
   },
   latency({ dependency }, by) {

@@ -14,7 +14,13 @@ export type ScenarioName =
   | 'poison'
   | 'nested'
   | 'herd'
-  | 'contention';
+  | 'contention'
+  | 'surge'
+  | 'flapping'
+  | 'tenant'
+  | 'job-quota'
+  | 'job-connections'
+  | 'job-moving-limit';
 
 const STALLING: Dependency = {
   latency: 10,
@@ -71,12 +77,14 @@ export const scenarios: Readonly<Record<ScenarioName, Scenario & { description: 
   batch: {
     description: '1,500 calls at once to an API that allows 100 a second',
     arrivals: { count: 1500 },
+    lostAfter: 60_000,
     dependency: RATE_LIMITED,
   },
   'batch-concurrency': {
     description: 'The batch, 20 calls at a time',
     arrivals: { count: 1500 },
     options: { concurrency: 20 },
+    lostAfter: 60_000,
     dependency: RATE_LIMITED,
   },
   poison: {
@@ -95,6 +103,7 @@ export const scenarios: Readonly<Record<ScenarioName, Scenario & { description: 
     arrivals: { count: 1000 },
     processes: 1000,
     options: { baseDelay: 1000 },
+    lostAfter: 60_000,
     dependency: { outages: [{ from: 0, to: 5000 }], rateLimit: { rate: 500, burst: 125 } },
   },
   contention: {
@@ -104,5 +113,46 @@ export const scenarios: Readonly<Record<ScenarioName, Scenario & { description: 
     options: { maxAttempts: 1_000_000, baseDelay: 10, maxDelay: 2000, pacing: false },
     lostAfter: 1_200_000,
     dependency: { contended: true, latency: { mean: 10, deviation: 2 } },
+  },
+  surge: {
+    description: 'For 6 s, calls arrive at over twice the rate that 8 workers can serve',
+    arrivals: { rate: 40, duration: 45_000, surges: [{ from: 5000, to: 11_000, rate: 180 }] },
+    dependency: { latency: 5, queue: { rate: 80, workers: 8, spread: 3 }, timeout: 1500 },
+  },
+  flapping: {
+    description: 'Down for 2 s in every 5',
+    arrivals: { rate: 80, duration: 40_000 },
+    dependency: { outages: [{ from: 3000, to: 5000, every: 5000 }] },
+  },
+  tenant: {
+    description: 'One call in five is for a tenant that always gets 429 and Retry-After: 20',
+    arrivals: { rate: 50, duration: 40_000 },
+    dependency: { poisonShare: 0.2, errors: { poison: { status: 429, retryAfter: 20_000 } } },
+  },
+  'job-quota': {
+    description: '2,000 calls at once to an API that allows 500 each minute, with Retry-After',
+    arrivals: { count: 2000 },
+    dependency: {
+      latency: { min: 400, max: 2000 },
+      quota: { limit: 500, per: 60_000 },
+      errors: { limit: { status: 429, retryAfter: true, latency: 20 } },
+    },
+  },
+  'job-connections': {
+    description: '2,000 calls at once to a server that takes 25 at a time',
+    arrivals: { count: 2000 },
+    dependency: {
+      latency: { min: 200, max: 800 },
+      connections: 25,
+      errors: { limit: { latency: 10 } },
+    },
+  },
+  'job-moving-limit': {
+    description: '3,000 calls at once to an API that allows 100 a second, then 25, then 100 again',
+    arrivals: { count: 3000 },
+    dependency: {
+      ...RATE_LIMITED,
+      changes: [{ from: 10_000, to: 30_000, rateLimit: { rate: 25, burst: 25 } }],
+    },
   },
 };

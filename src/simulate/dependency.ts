@@ -1,16 +1,15 @@
 import type { Clock } from '../retry/clock.ts';
+import { DEFAULT_LATENCY, drawLatency } from './latency.ts';
+import { Limits } from './limits.ts';
+import { WorkQueue } from './queue.ts';
 import type { Recorder } from './recorder.ts';
-import type { Dependency, Latency, Period } from './scenario.ts';
+import type { Dependency, ErrorReply } from './scenario.ts';
+import { type Conditions, Timeline } from './timeline.ts';
 
-function drawLatency(latency: Latency, random: () => number): number {
-  if (typeof latency === 'number') return latency;
-  if ('min' in latency) return latency.min * (latency.max / latency.min) ** random();
-  const normal = Math.sqrt(-2 * Math.log(1 - random())) * Math.cos(2 * Math.PI * random());
-  return Math.abs(latency.mean + latency.deviation * normal);
-}
-
-function periodAt(periods: Period[] | undefined, time: number): Period | undefined {
-  return periods?.find(({ from, to = Infinity }) => time >= from && time < to);
+/** Why a request fails, and for how many milliseconds more that will be so, if that is known. */
+interface Fault {
+  cause: keyof NonNullable<Dependency['errors']>;
+  lasts?: number;
 }
 
 /** Answers requests as a `Dependency` describes. */
@@ -19,11 +18,9 @@ export class ModelledDependency {
   private readonly clock: Clock;
   private readonly random: () => number;
   private readonly recorder: Recorder;
-  private tokens: number;
-  private refilledAt = 0;
-  /** When each worker is next free. All work takes as long, so they come free in rotation. */
-  private readonly freeAt: number[] = [];
-  private nextWorker = 0;
+  private readonly timeline: Timeline;
+  private readonly limits: Limits;
+  private readonly queue: WorkQueue | undefined;
   private rowVersion = 0;
 
   constructor(model: Dependency, clock: Clock, random: () => number, recorder: Recorder) {
@@ -31,26 +28,40 @@ export class ModelledDependency {
     this.clock = clock;
     this.random = random;
     this.recorder = recorder;
-    this.tokens = model.rateLimit?.burst ?? 0;
+    this.timeline = new Timeline(model);
+    this.limits = new Limits(model);
+    this.queue = model.queue && new WorkQueue(model.queue, model.changes);
   }
 
   request(poisoned: boolean): Promise<void> {
-    const { failureShare = 0, timeout = Infinity, status = 503, outages, contended } = this.model;
     const now = this.clock.now();
-    const accepted = !periodAt(outages, now) && this.takeToken(now);
-    const hops = Array.from({ length: contended ? 4 : 1 }, () => this.hop());
-    const duration = hops.reduce((sum, hop) => sum + hop, accepted ? this.queueTime(now) : 0);
-    let succeeds = accepted && !poisoned && this.random() >= failureShare;
+    const conditions = this.timeline.at(now);
+    const { latency = DEFAULT_LATENCY, failureShare = 0, timeout = Infinity } = conditions;
+    const refusal = this.refusal(conditions, now);
+    const hops = Array.from({ length: conditions.contended ? 4 : 1 }, () =>
+      drawLatency(latency, this.random),
+    );
+    let fault = refusal;
+    if (poisoned) fault ??= { cause: 'poison' };
+    if (!fault && this.random() < failureShare) fault = { cause: 'failure' };
 
-    if (contended && succeeds) {
+    const queued = refusal ? 0 : this.queueTime(now);
+    const faultLatency = fault && conditions.errors?.[fault.cause]?.latency;
+    const duration =
+      faultLatency === undefined
+        ? hops.reduce((sum, hop) => sum + hop, queued)
+        : queued + drawLatency(faultLatency, this.random);
+    if (!refusal) this.limits.accept(conditions, now + duration);
+
+    if (conditions.contended && !fault) {
       let versionRead = 0;
       this.clock.schedule(() => {
         versionRead = this.rowVersion;
       }, hops[0] as number);
       this.clock.schedule(
         () => {
-          succeeds = versionRead === this.rowVersion;
-          if (succeeds) this.rowVersion++;
+          if (versionRead === this.rowVersion) this.rowVersion++;
+          else fault = { cause: 'failure' };
         },
         duration - (hops[3] as number),
       );
@@ -60,42 +71,35 @@ export class ModelledDependency {
       const reply = (): void => {
         if (duration > timeout)
           reject(Object.assign(new Error('Timed out'), { code: 'ETIMEDOUT' }));
-        else if (succeeds) resolve();
-        else reject(Object.assign(new Error('The dependency failed'), { status }));
+        else if (fault) reject(this.errorFor(fault));
+        else resolve();
       };
       this.clock.schedule(reply, Math.min(duration, timeout));
     });
   }
 
-  private hop(): number {
-    return drawLatency(this.model.latency ?? 20, this.random);
-  }
-
-  private takeToken(now: number): boolean {
-    const limit = this.model.rateLimit;
-    if (!limit) return true;
-    this.tokens = Math.min(
-      limit.burst,
-      this.tokens + ((now - this.refilledAt) * limit.rate) / 1000,
-    );
-    this.refilledAt = now;
-    if (this.tokens < 1) return false;
-    this.tokens--;
-    return true;
+  /** What turns a request away before any work is done on it. */
+  private refusal(conditions: Conditions, now: number): Fault | undefined {
+    const { downUntil } = conditions;
+    if (downUntil !== undefined) return { cause: 'outage', lasts: downUntil - now };
+    const wait = this.limits.wait(conditions, now);
+    return wait ? { cause: 'limit', lasts: this.limits.refuse(conditions, wait) } : undefined;
   }
 
   /** How long a request that arrives now waits and is worked on. */
   private queueTime(now: number): number {
-    if (!this.model.queue) return 0;
-    const { rate, workers = 1, stalls } = this.model.queue;
-    let start = Math.max(now, this.freeAt[this.nextWorker] ?? 0);
-    for (let stall = periodAt(stalls, start); stall; stall = periodAt(stalls, start)) {
-      start = stall.to ?? Infinity;
-    }
-    const end = start + (1000 * workers) / rate;
-    this.freeAt[this.nextWorker] = end;
-    this.nextWorker = (this.nextWorker + 1) % workers;
+    if (!this.queue) return 0;
+    const end = this.queue.add(now, this.random);
     this.recorder.queued(end);
     return end - now;
+  }
+
+  /** An error as HTTP clients throw them. */
+  private errorFor({ cause, lasts }: Fault): Error {
+    const reply: ErrorReply = this.model.errors?.[cause] ?? {};
+    const status = reply.status ?? this.model.status ?? 503;
+    const wait = reply.retryAfter === true ? lasts : reply.retryAfter;
+    const headers = wait && wait < Infinity ? { 'retry-after': `${Math.ceil(wait / 1000)}` } : {};
+    return Object.assign(new Error(`HTTP ${status}`), { status, headers });
   }
 }

@@ -10,10 +10,11 @@ import {
   without,
 } from '../retry/rules.ts';
 import { TRAFFIC_RULES } from '../traffic/options.ts';
-import { expectedCalls, type Scenario } from './scenario.ts';
+import { expectedCalls } from './arrivals.ts';
+import { LONGEST_RUN, type Recurring, type Scenario } from './scenario.ts';
 
 const MOST_CALLS = 500_000;
-const LONGEST_ARRIVALS = 86_400_000;
+const DAY = 86_400_000;
 const MOST_PERIODS = 1000;
 
 /** Checks the value found at `key`, and names that key if it is wrong. */
@@ -74,6 +75,19 @@ function ordered(parse: Parser, low: string, high: string): Parser {
   };
 }
 
+/** A period with these further keys, which may recur. */
+function recurring(optional: Record<string, Parser> = {}): Parser {
+  const time = rule(DURATION);
+  const parse = record({ from: time }, { to: time, every: between(1, DAY), ...optional });
+  return (key, value) => {
+    ordered(parse, 'from', 'to')(key, value);
+    const { from, to, every } = value as Recurring;
+    if (every === undefined) return;
+    if (to === undefined) refuse(`${key}.every needs ${key}.to, the end of the first period`);
+    if (every <= to - from) refuse(`${key}.every must be above the period's length, ${to - from}`);
+  };
+}
+
 function listOf(parse: Parser): Parser {
   return (key, value) => {
     const isList = (list: unknown): boolean => Array.isArray(list) && list.length <= MOST_PERIODS;
@@ -102,24 +116,51 @@ function scenarioParser(): Parser {
     record({ mean: duration, deviation: duration }),
     ordered(record({ min: positive, max: positive }), 'min', 'max'),
   );
+  const latency: Parser = (key, value) => (RECORD[0](value) ? spread : duration)(key, value);
+  const status = whole(400, 599);
+  const wait = between(0, DAY);
+  const waitOrTrue = rule([
+    (value) => BOOLEAN[0](value) || (isDuration(value) && value <= DAY),
+    `a boolean, or a number from 0 to ${DAY}`,
+  ]);
+  const reply = (retryAfter: Parser): Parser => record({}, { status, retryAfter, latency });
+  const changeable = {
+    latency,
+    failureShare: share,
+    rateLimit: record({ rate: positive, burst: between(1, 1e9) }, { refusalsCount: rule(BOOLEAN) }),
+    quota: record({ limit: whole(1, 1e9), per: whole(1, DAY) }),
+    connections: whole(1, 1e9),
+  };
   const dependency = record(
     {},
     {
-      latency: (key, value) => (RECORD[0](value) ? spread : duration)(key, value),
-      failureShare: share,
+      ...changeable,
       poisonShare: share,
-      outages: periods,
-      rateLimit: record({ rate: positive, burst: between(1, 1e9) }),
-      queue: record({ rate: positive }, { workers: whole(1, 100_000), stalls: periods }),
+      outages: listOf(recurring()),
+      queue: record(
+        { rate: positive },
+        { workers: whole(1, 100_000), spread: between(1, 1000), stalls: periods },
+      ),
       timeout: positive,
       contended: rule(BOOLEAN),
-      status: whole(400, 599),
+      status,
+      errors: record(
+        {},
+        {
+          limit: reply(waitOrTrue),
+          outage: reply(waitOrTrue),
+          failure: reply(wait),
+          poison: reply(wait),
+        },
+      ),
+      changes: listOf(recurring({ ...changeable, queue: record({ rate: positive }) })),
     },
   );
+  const surge = ordered(record({ from: duration, rate: positive }, { to: duration }), 'from', 'to');
   const arrivals = either(
     'count',
     record({ count: whole(1, MOST_CALLS) }),
-    record({ rate: positive, duration: between(1, LONGEST_ARRIVALS) }),
+    record({ rate: positive, duration: between(1, DAY) }, { surges: listOf(surge) }),
   );
   return record(
     { arrivals, dependency },
@@ -128,7 +169,7 @@ function scenarioParser(): Parser {
       processes: whole(1, 10_000),
       layers: whole(1, 10),
       options: parseOptions,
-      lostAfter: between(1, 1_200_000),
+      lostAfter: between(1, LONGEST_RUN),
     },
   );
 }
@@ -136,6 +177,9 @@ function scenarioParser(): Parser {
 /** Checks plain data as a scenario. A mistake throws a `TypeError` that names its key. */
 export function parseScenario(value: unknown): Scenario {
   scenarioParser()('', value);
+  const { queue, changes = [] } = (value as Scenario).dependency;
+  const index = changes.findIndex((change) => change.queue && !queue);
+  if (index >= 0) refuse(`dependency.changes[${index}].queue needs dependency.queue`);
   const calls = expectedCalls(value as Scenario);
   if (calls > MOST_CALLS) {
     refuse(`arrivals come to ${Math.round(calls)} calls, and the limit is ${MOST_CALLS}`);

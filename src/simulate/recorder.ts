@@ -2,7 +2,7 @@ import type { Clock } from '../retry/clock.ts';
 
 /** What happened over time. Entry i of each list is about the step that begins at i × `step`. */
 export interface Series {
-  /** Milliseconds: 100, or more for arrivals that last over ten minutes. */
+  /** Milliseconds: 100, or more for arrivals of over ten minutes or a run of over half an hour. */
   step: number;
   /** Requests sent during the step. */
   requests: number[];
@@ -23,13 +23,25 @@ export interface SimulationResult {
   /** Requests per call. */
   load: number;
   /** Milliseconds from arrival to success, over the calls that were not lost; none if all were. */
-  latency: { p50: number; p90: number; p99: number; max: number } | undefined;
-  /** The most retries sent in one step of the series, as a rate per second. */
+  latency: { mean: number; p50: number; p90: number; p99: number; max: number } | undefined;
+  /** The mean milliseconds from a call's arrival to its first request, over those that sent one. */
+  held: number;
+  /** The most retries sent in 100 ms (more past ten minutes of arrivals), as a rate per second. */
   peak: number;
-  /** Milliseconds until the last call settled, or the run was cut off. */
+  /** Milliseconds until the last call settled, or the run was cut off: a job's time to finish. */
   duration: number;
+  /**
+   * The milliseconds that a job would take a client that knew the dependency's limits. None for a
+   * stream, a `contended` dependency, or a job that cannot be finished.
+   */
+  ideal: number | undefined;
+  /** Calls that had not settled when the run was cut off, and count as lost. 0 if it was not. */
+  unfinished: number;
   series: Series;
 }
+
+/** When a run outgrows this many steps, they are merged in pairs. */
+const MOST_STEPS = 18_002;
 
 /** Counts what happens in a run. */
 export class Recorder {
@@ -39,23 +51,22 @@ export class Recorder {
   private poisoned = 0;
   private readonly latencies: number[] = [];
   private readonly clock: Clock;
-  private readonly step: number;
-  private readonly horizon: number;
+  private starts = 0;
+  private timeHeld = 0;
+  private step: number;
   /** Counts by step. `queued` and `pending` hold changes, to be summed. */
-  private readonly counts: Record<Exclude<keyof Series, 'step'> | 'retries', Int32Array>;
+  private readonly counts: Record<Exclude<keyof Series, 'step'>, Int32Array>;
+  /** When each queued request is done, which may be long after the run. */
+  private readonly dequeued: number[] = [];
+  /** Counted apart from the series, so that merging its steps does not flatten the peak. */
+  private readonly retries: { step: number; index: number; count: number; most: number };
 
-  constructor(clock: Clock, arrivalSpan: number, horizon: number) {
+  constructor(clock: Clock, arrivalSpan: number) {
     this.clock = clock;
-    this.horizon = horizon;
     this.step = 100 * Math.max(1, Math.ceil(arrivalSpan / 600_000));
-    const list = (): Int32Array => new Int32Array(Math.floor(horizon / this.step) + 1);
-    this.counts = {
-      requests: list(),
-      retries: list(),
-      successes: list(),
-      queued: list(),
-      pending: list(),
-    };
+    this.retries = { step: this.step, index: 0, count: 0, most: 0 };
+    const list = (): Int32Array => new Int32Array(MOST_STEPS);
+    this.counts = { requests: list(), successes: list(), queued: list(), pending: list() };
   }
 
   arrived(poisoned: boolean): void {
@@ -64,15 +75,26 @@ export class Recorder {
     this.add('pending', 1);
   }
 
+  /** A call sends its first request, `held` milliseconds after it arrived. */
+  started(held: number): void {
+    this.starts++;
+    this.timeHeld += held;
+  }
+
   requested(isRetry: boolean): void {
     this.requests++;
     this.add('requests', 1);
-    if (isRetry) this.add('retries', 1);
+    if (!isRetry) return;
+    const { retries } = this;
+    const index = Math.floor(this.clock.now() / retries.step);
+    retries.count = index === retries.index ? retries.count + 1 : 1;
+    retries.index = index;
+    retries.most = Math.max(retries.most, retries.count);
   }
 
   queued(until: number): void {
     this.add('queued', 1);
-    if (until <= this.horizon) this.add('queued', -1, until);
+    this.dequeued.push(until);
   }
 
   /** `latency` is left out for a success that came too late. */
@@ -86,10 +108,14 @@ export class Recorder {
     this.add('pending', -1);
   }
 
-  result(): SimulationResult {
-    const { calls, requests, counts, step } = this;
+  result(ideal: number | undefined): SimulationResult {
     const duration = this.clock.now();
-    const values = (list: Int32Array): number[] => [...list.subarray(0, duration / step + 1)];
+    const steps = this.indexOf(duration) + 1;
+    const { calls, requests, counts, step, retries } = this;
+    for (const time of this.dequeued.splice(0)) {
+      if (Math.floor(time / step) < steps) this.add('queued', -1, time);
+    }
+    const values = (list: Int32Array): number[] => [...list.subarray(0, steps)];
     const sorted = Float64Array.from(this.latencies).sort();
     const percentile = (share: number): number =>
       sorted[Math.ceil(share * sorted.length) - 1] as number;
@@ -100,10 +126,19 @@ export class Recorder {
       lost: savable && (savable - sorted.length) / savable,
       load: calls && requests / calls,
       latency: sorted.length
-        ? { p50: percentile(0.5), p90: percentile(0.9), p99: percentile(0.99), max: percentile(1) }
+        ? {
+            mean: sorted.reduce((sum, each) => sum + each) / sorted.length,
+            p50: percentile(0.5),
+            p90: percentile(0.9),
+            p99: percentile(0.99),
+            max: percentile(1),
+          }
         : undefined,
-      peak: (counts.retries.reduce((most, count) => Math.max(most, count)) * 1000) / step,
+      held: this.starts && this.timeHeld / this.starts,
+      peak: (retries.most * 1000) / retries.step,
       duration,
+      ideal,
+      unfinished: calls - this.settled,
       series: {
         step,
         requests: values(counts.requests),
@@ -115,8 +150,17 @@ export class Recorder {
   }
 
   private add(name: keyof Recorder['counts'], amount: number, time = this.clock.now()): void {
-    const index = Math.floor(time / this.step);
+    const index = this.indexOf(time);
     this.counts[name][index] = (this.counts[name][index] ?? 0) + amount;
+  }
+
+  private indexOf(time: number): number {
+    for (; time / this.step >= MOST_STEPS; this.step *= 2) {
+      for (const list of Object.values(this.counts)) {
+        list.set(list.map((_, at) => (list[2 * at] ?? 0) + (list[2 * at + 1] ?? 0)));
+      }
+    }
+    return Math.floor(time / this.step);
   }
 }
 

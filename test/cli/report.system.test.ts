@@ -51,7 +51,14 @@ const sum = (counts: number[]) => counts.reduce((a, b) => a + b, 0);
 test("the page has the terminal's table, and charts of traffic and waits", async () => {
   const { page, stdout } = await open('herd');
   const rows = await page.locator('.scroll tr').allInnerTexts();
-  expect(rows).toEqual(stdout.split('\n\n')[1].replace(/ {2,}/g, '\t').split('\n'));
+  expect(rows).toEqual(
+    stdout.split('\n\n')[1].replace(/^. /gm, '').replace(/ {2,}/g, '\t').split('\n'),
+  );
+  expect(await page.locator('tr.dasi th').allInnerTexts()).toEqual(['dasi']);
+  expect(await page.locator('dt').allInnerTexts()).toEqual([
+    'Shaded',
+    ...rows[0].split('\t').slice(1),
+  ]);
   expect(await page.locator('#traffic canvas').count()).toBe(7);
   expect(await page.locator('#waits canvas').count()).toBe(6);
   expect(await page.content()).toContain('Leon Sorokin');
@@ -112,6 +119,12 @@ test("a user's names stay text", async () => {
   expect(await page.locator('h1').innerText()).toBe(name);
   expect(await page.title()).toContain(name);
   expect(await page.locator('h1 + p').innerText()).toContain(description);
+});
+
+test('a run that is cut off says so', async () => {
+  const dependency = { queue: { rate: 1, stalls: [{ from: 0 }] } };
+  const { page } = await open('s.json', {}, { arrivals: { count: 3 }, dependency });
+  expect(await page.locator('.warning').first().innerText()).toContain('was cut off after 20m');
 });
 
 test('a scenario of one instant still draws', async () => {

@@ -38,11 +38,11 @@ test('the table has a row for each strategy', async () => {
   const rows = stdout
     .split('\n\n')[1]
     .split('\n')
-    .map((row) => row.split(/ {2,}/));
+    .map((row) => row.trim().split(/ {2,}/));
   expect(status).toBe(0);
   expect(rows.slice(0, 2)).toEqual([
-    ['Strategy', 'Lost', 'Load', 'Peak', 'p50', 'p99'],
-    ['no retry', '100%', '1.00×', '0/s', '-', '-'],
+    ['Strategy', 'Lost', 'Load', 'Peak', 'Finish', 'Ideal'],
+    ['no retry', '100%', '1.00×', '0/s', '20ms', '6.77s'],
   ]);
   expect(rows.slice(2).map(([name]) => name)).toEqual([
     'fixed delay',
@@ -50,8 +50,36 @@ test('the table has a row for each strategy', async () => {
     'equal jitter',
     'full jitter',
     'decorrelated jitter',
-    'dasi',
+    '* dasi',
   ]);
+});
+
+test("a stream's table has percentiles, and every column and mark is explained", async () => {
+  const { stdout } = await simulateFile({ ...SMALL, lostAfter: 5000 }, '--max-attempts', '2');
+  const [, table, legend] = stdout.split('\n\n');
+  expect(table).toMatch(/^ +Strategy +Lost +Load +Peak +p50 +p99\n/);
+  expect(table.match(/^\* \D+?(?= {2})/gm)).toEqual(['* dasi', '* your flags']);
+  expect(legend.match(/^\S+/gm)).toEqual(['*', 'Lost', 'Load', 'Peak', 'p50', 'p99']);
+  expect(legend).toContain('did not succeed within 5s');
+});
+
+test('a long job on a healthy server loses nothing, and shows its time to finish', async () => {
+  const job = { arrivals: { count: 3000 }, options: { concurrency: 20 } };
+  const { stdout } = await simulateFile({ ...job, dependency: { latency: 10_000 } });
+  expect(stdout).toMatch(/full jitter +0% +1\.00× +0\/s +25m +10s\n/);
+  expect(stdout).not.toContain('cut off');
+});
+
+test('a run that is cut off says so, also beside JSON', async () => {
+  const stuck = {
+    arrivals: { count: 3 },
+    dependency: { queue: { rate: 1, stalls: [{ from: 0 }] } },
+  };
+  const sentence = 'The run of "no retry" was cut off after 20m, with 3 of 3 calls unfinished.';
+  const { stdout } = await simulateFile(stuck);
+  expect(stdout).toMatch(/no retry +100% .* cut off\n/);
+  expect(stdout).toContain(sentence);
+  expect((await simulateFile(stuck, '--json')).stderr).toContain(sentence);
 });
 
 test("the figures are the library's, for the seed and the flags given", async () => {

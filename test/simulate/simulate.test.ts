@@ -36,9 +36,12 @@ test('a small run, exactly', async () => {
     requests: 5,
     lost: 0.25,
     load: 1.25,
-    latency: { p50: 260, p90: 360, p99: 360, max: 360 },
+    held: 0,
+    latency: { mean: 260, p50: 260, p90: 360, p99: 360, max: 360 },
     peak: 10,
     duration: 710,
+    ideal: 460,
+    unfinished: 0,
     series: {
       step: 100,
       requests: [4, 0, 0, 0, 0, 0, 1, 0],
@@ -105,6 +108,7 @@ describe('another library', () => {
     expect(await simulate(dead, { strategy, onProgress })).toMatchObject({
       lost: 1,
       duration: 1_200_000,
+      unfinished: 10,
     });
     expect(onProgress.mock.calls).toEqual([[0]]);
   });
@@ -124,6 +128,22 @@ describe('mistakes', () => {
     [{ ...valid, dependency: { failureShare: 20 } }, /dependency\.failureShare.*0 to 1; got 20/],
     [{ ...valid, dependency: { latency: '20ms' } }, /dependency\.latency must be/],
     [{ ...valid, dependency: { latency: { min: 5, max: 1 } } }, /latency\.max must not be below/],
+    [{ ...valid, dependency: { outages: [{ from: 0, every: 9 }] } }, /outages\[0\]\.every needs/],
+    [{ ...valid, dependency: { outages: [{ from: 0, to: 9, every: 9 }] } }, /every must be above/],
+    [{ ...valid, dependency: { quota: { limit: 5 } } }, /dependency\.quota\.per is missing/],
+    [{ ...valid, dependency: { errors: { poison: { retryAfter: true } } } }, /poison\.retryAfter/],
+    [
+      { ...valid, dependency: { changes: [{ from: 0, queue: { rate: 1 } }] } },
+      /changes\[0\]\.queue needs/,
+    ],
+    [
+      { ...valid, dependency: { changes: [{ from: 0, timeout: 1 }] } },
+      /unknown key .*\[0\]\.timeout/,
+    ],
+    [
+      { ...valid, arrivals: { rate: 1, duration: 6e4, surges: [{ from: 0, rate: 1e4 }] } },
+      /600000 calls/,
+    ],
     [
       { ...valid, dependency: { queue: { rate: 1, stalls: [{ from: 0 }, { form: 1 }] } } },
       /dependency\.queue\.stalls\[1\]\.form/,
@@ -145,65 +165,80 @@ describe('mistakes', () => {
       expect(parseScenario(JSON.parse(JSON.stringify(scenario)))).toEqual(scenario);
   });
 
-  test('any value at any key is either refused by name or runs to sane figures', async () => {
-    const whole = {
-      description: 'all keys',
-      arrivals: { rate: 2, duration: 2000 },
-      processes: 2,
-      layers: 1,
-      lostAfter: 5000,
-      options: { maxAttempts: 3 },
-      dependency: {
-        latency: { min: 1, max: 9 },
-        failureShare: 0.1,
-        poisonShare: 0.1,
-        timeout: 50,
-        status: 503,
-        contended: false,
-        outages: [{ from: 0, to: 10 }],
-        rateLimit: { rate: 5, burst: 5 },
-        queue: { rate: 50, workers: 2, stalls: [{ from: 5, to: 90 }] },
-      },
-    };
-    const paths = (value) =>
-      typeof value === 'object'
-        ? Object.keys(value).flatMap((key) => [
-            [key],
-            ...paths(value[key]).map((rest) => [key, ...rest]),
-          ])
-        : [];
-    const values = fc.oneof(
-      fc.jsonValue({ maxDepth: 2 }),
-      fc.integer({ min: -2, max: 50 }),
-      fc.constantFrom(1e308, 5e-324),
-    );
-    const property = fc.asyncProperty(
-      fc.constantFrom(...paths(whole)),
-      values,
-      async (path, value) => {
-        fc.pre(
-          !(
-            typeof value === 'number' &&
-            value > 50 &&
-            ['maxAttempts', 'rate', 'duration'].includes(path.at(-1)) &&
-            value < 1e300
-          ),
-        );
-        fc.pre(!(path.at(-1) === 'maxAttempts' && value > 50));
-        const scenario = structuredClone(whole);
-        path.slice(0, -1).reduce((owner, key) => owner[key], scenario)[path.at(-1)] = value;
-        const result = await simulate(scenario).catch((error) => error);
-        if (result instanceof Error) {
-          expect(result.message).toMatch(new RegExp(`^dasi: .*${path[0]}`, 's'));
-        } else {
-          expect(
-            result.lost >= 0 && result.lost <= 1 && Number.isFinite(result.load + result.duration),
-          ).toBe(true);
-        }
-      },
-    );
-    await fc.assert(property, { seed: 4, numRuns: 600 });
-  });
+  test.each([
+    ['a stream', { rate: 2, duration: 2000, surges: [{ from: 5, to: 500, rate: 9 }] }],
+    ['a job', { count: 4 }],
+  ])(
+    'any value at any key of %s is refused by name or runs to sane figures',
+    async (_, arrivals) => {
+      const whole = {
+        description: 'all keys',
+        arrivals,
+        processes: 2,
+        layers: 1,
+        lostAfter: 5000,
+        options: { maxAttempts: 3 },
+        dependency: {
+          latency: { min: 1, max: 9 },
+          failureShare: 0.1,
+          poisonShare: 0.1,
+          timeout: 50,
+          status: 503,
+          contended: false,
+          outages: [{ from: 0, to: 10, every: 700 }],
+          rateLimit: { rate: 5, burst: 5, refusalsCount: true },
+          quota: { limit: 3, per: 400 },
+          connections: 3,
+          errors: {
+            limit: { status: 429, retryAfter: true, latency: 1 },
+            poison: { retryAfter: 9 },
+          },
+          changes: [{ from: 20, to: 60, every: 90, connections: 1, queue: { rate: 9 } }],
+          queue: { rate: 50, workers: 2, spread: 2, stalls: [{ from: 5, to: 90 }] },
+        },
+      };
+      const paths = (value) =>
+        typeof value === 'object'
+          ? Object.keys(value).flatMap((key) => [
+              [key],
+              ...paths(value[key]).map((rest) => [key, ...rest]),
+            ])
+          : [];
+      const values = fc.oneof(
+        fc.jsonValue({ maxDepth: 2 }),
+        fc.integer({ min: -2, max: 50 }),
+        fc.constantFrom(1e308, 5e-324),
+      );
+      const property = fc.asyncProperty(
+        fc.constantFrom(...paths(whole)),
+        values,
+        async (path, value) => {
+          fc.pre(
+            !(
+              typeof value === 'number' &&
+              value > 50 &&
+              ['maxAttempts', 'rate', 'duration', 'count'].includes(path.at(-1)) &&
+              value < 1e300
+            ),
+          );
+          fc.pre(!(path.at(-1) === 'maxAttempts' && value > 50));
+          const scenario = structuredClone(whole);
+          path.slice(0, -1).reduce((owner, key) => owner[key], scenario)[path.at(-1)] = value;
+          const result = await simulate(scenario).catch((error) => error);
+          if (result instanceof Error) {
+            expect(result.message).toMatch(new RegExp(`^dasi: .*${path[0]}`, 's'));
+          } else {
+            expect(
+              result.lost >= 0 &&
+                result.lost <= 1 &&
+                Number.isFinite(result.load + result.duration),
+            ).toBe(true);
+          }
+        },
+      );
+      await fc.assert(property, { seed: 4, numRuns: 600 });
+    },
+  );
 });
 
 test('a fallback is no success', async () => {

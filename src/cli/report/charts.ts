@@ -1,5 +1,5 @@
 import { attemptLimit } from '../../backoff/schedule.ts';
-import { arrivalSpan } from '../../simulate/scenario.ts';
+import { arrivalSpan } from '../../simulate/arrivals.ts';
 import type { Series } from '../../simulate.ts';
 import { toPolicy } from '../flags.ts';
 import { firstWaits } from '../plan/plan.ts';
@@ -16,8 +16,9 @@ export interface Chart {
 }
 
 /**
- * How many milliseconds the traffic charts show: until calls stop arriving, and dasi has sent 99%
- * of its requests. Waiting for the last straggler would squeeze all the rest against the axis.
+ * How many milliseconds the traffic charts show: until calls stop arriving, a job could be done,
+ * and dasi has sent 99% of its requests. Waiting for the last straggler would squeeze all the rest
+ * against the axis.
  */
 export function timeShown({ scenario, results }: Comparison): number {
   const ends = results.filter(isDasi).map(({ requests, series }) => {
@@ -28,7 +29,7 @@ export function timeShown({ scenario, results }: Comparison): number {
     });
     return (step + 1) * series.step;
   });
-  return Math.ceil(Math.max(arrivalSpan(scenario), ...ends) / 1000) * 1000;
+  return Math.ceil(Math.max(arrivalSpan(scenario), results[0]?.ideal ?? 0, ...ends) / 1000) * 1000;
 }
 
 export function trafficChart({ series }: Outcome, shown: number): Chart {

@@ -1,7 +1,15 @@
 import { readFileSync } from 'node:fs';
 import { formatDuration } from '../duration.ts';
-import type { Comparison, Outcome } from '../simulate/compare.ts';
-import { COLUMNS, percent, summarise, tabulate } from '../simulate/table.ts';
+import { type Comparison, isDasi, type Outcome } from '../simulate/compare.ts';
+import {
+  cutOffs,
+  finish,
+  legendOf,
+  MARK,
+  percent,
+  summarise,
+  tabulate,
+} from '../simulate/table.ts';
 import { type Chart, timeShown, trafficChart, waitsChart } from './charts.ts';
 
 /** The page may load nothing and send nothing. */
@@ -9,14 +17,19 @@ const POLICY = "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsaf
 
 /** One page that holds all that it needs. */
 export function renderReport(comparison: Comparison): string {
-  const { name, results } = comparison;
+  const { name, scenario, results } = comparison;
   const shown = timeShown(comparison);
   const traffic = results.map((outcome) => {
-    const score = `${percent(outcome.lost)} lost, ${outcome.load.toFixed(1)}× load`;
+    const time = 'count' in scenario.arrivals ? `, ${finish(outcome)}` : '';
+    const score = `${percent(outcome.lost)} lost, ${outcome.load.toFixed(1)}× load${time}`;
     return figure(outcome, trafficChart(outcome, shown), score);
   });
   const waits = results.map((outcome) => figure(outcome, waitsChart(comparison, outcome)));
-  const legend = COLUMNS.map(({ heading, meaning }) => `<b>${heading}</b>: ${meaning}.`);
+  const legend = legendOf(comparison).map(([term, meaning]) => {
+    const label = term === MARK ? '<span class="dasi">Shaded</span>' : term;
+    return `<dt>${label}</dt><dd>${escapeHtml(meaning)}</dd>`;
+  });
+  const warnings = cutOffs(comparison).map((text) => `<p class="warning">${escapeHtml(text)}</p>`);
 
   return `<!doctype html>
 <html lang="en">
@@ -31,8 +44,9 @@ export function renderReport(comparison: Comparison): string {
 <main>
 <h1>${escapeHtml(name)}</h1>
 <p>${escapeHtml(summarise(comparison))}</p>
-<div class="scroll">${table(tabulate(results))}</div>
-<p class="note">${legend.join(' ')}</p>
+<div class="scroll">${table(comparison)}</div>
+${warnings.join('\n')}
+<dl class="note">${legend.join('\n')}</dl>
 <section id="traffic">
 <h2>Traffic over time</h2>
 <p class="note"><span class="key requests">Requests</span> and <span class="key successes">successes</span> per second in the first ${formatDuration(shown)}, on one scale.</p>
@@ -56,19 +70,25 @@ function asset(name: string): string {
   return readFileSync(new URL(name, import.meta.url), 'utf8');
 }
 
-function table([headings = [], ...rows]: string[][]): string {
+function table(comparison: Comparison): string {
+  const [headings = [], ...rows] = tabulate(comparison);
   const head = headings.map((heading) => `<th scope="col">${heading}</th>`);
-  const body = rows.map(([strategy, ...cells]) => {
+  const body = rows.map(([strategy, ...cells], at) => {
     const figures = cells.map((cell) => `<td>${escapeHtml(cell)}</td>`);
-    return `<tr><th scope="row">${strategy}</th>${figures.join('')}</tr>`;
+    return `<tr${mark(comparison.results[at] as Outcome)}><th scope="row">${strategy}</th>${figures.join('')}</tr>`;
   });
   return `<table><thead><tr>${head.join('')}</tr></thead><tbody>${body.join('\n')}</tbody></table>`;
 }
 
-function figure({ strategy }: Outcome, chart: Chart | undefined, score = ''): string {
+function mark(outcome: Outcome): string {
+  return isDasi(outcome) ? ' class="dasi"' : '';
+}
+
+function figure(outcome: Outcome, chart: Chart | undefined, score = ''): string {
   if (!chart) return '';
+  const { strategy } = outcome;
   return `<figure data-strategy="${strategy}">
-<figcaption><b>${strategy}</b> <span>${escapeHtml(score)}</span></figcaption>
+<figcaption${mark(outcome)}><b>${strategy}</b> <span>${escapeHtml(score)}</span></figcaption>
 <div role="img" aria-label="Chart of ${chart.kind}: ${strategy}" data-chart="${escapeHtml(JSON.stringify(chart))}"></div>
 </figure>`;
 }

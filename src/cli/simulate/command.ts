@@ -2,12 +2,12 @@ import { writeFile } from 'node:fs/promises';
 import { resolve } from 'node:path';
 import { scenarios } from '../../simulate.ts';
 import { ExitError, problemOf, STATUS } from '../exit.ts';
-import { formatTable, print, printable, printJson } from '../output.ts';
+import { formatTable, log, print, printable, printJson } from '../output.ts';
 import { renderReport } from '../report/render.ts';
-import { type Comparison, compare, type Options } from './compare.ts';
+import { type Comparison, compare, isDasi, type Options } from './compare.ts';
 import { loadScenario } from './load.ts';
 import { Progress } from './progress.ts';
-import { COLUMNS, summarise, tabulate } from './table.ts';
+import { cutOffs, legendOf, MARK, summarise, tabulate } from './table.ts';
 
 interface SimulateFlags extends Options {
   seed: number;
@@ -49,6 +49,7 @@ export async function simulateCommand(
     throw new ExitError(STATUS.usage, `--html: ${problemOf(error)}`);
   } finally {
     await (json ? printJson(comparison) : print(describe(comparison)));
+    if (json) for (const cutOff of cutOffs(comparison)) await log(`dasi: ${cutOff}\n`);
   }
 }
 
@@ -58,10 +59,17 @@ function listScenarios(): string {
 }
 
 function describe(comparison: Comparison): string {
-  const legend = COLUMNS.map(({ heading, meaning }) => [heading, meaning]);
+  const marks = ['', ...comparison.results.map((outcome) => (isDasi(outcome) ? MARK : ''))];
+  const rows = tabulate(comparison).map(([name, ...cells], at) => [
+    `${marks[at] || ' '} ${name}`,
+    ...cells,
+  ]);
   return [
     printable(`${comparison.name}: ${summarise(comparison)}`),
-    formatTable(tabulate(comparison.results), [0]),
-    formatTable(legend, [0, 1]),
-  ].join('\n\n');
+    formatTable(rows, [0]),
+    cutOffs(comparison).join('\n'),
+    formatTable(legendOf(comparison), [0, 1]),
+  ]
+    .filter(Boolean)
+    .join('\n\n');
 }

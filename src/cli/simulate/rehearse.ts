@@ -1,9 +1,14 @@
 import { refuse } from '../../retry/rules.ts';
-import { expectedCalls, type Scenario } from '../../simulate/scenario.ts';
-import { MOST_REQUESTS, simulate } from '../../simulate/simulate.ts';
+import { expectedCalls } from '../../simulate/arrivals.ts';
+import { MOST_REQUESTS, type Scenario } from '../../simulate/scenario.ts';
+import { simulate } from '../../simulate/simulate.ts';
 
 /** A rehearsal makes one in this many of the scenario's calls. */
 const THINNING = 100;
+
+function thin<T extends { rate: number }>(stream: T): T {
+  return { ...stream, rate: stream.rate / THINNING };
+}
 
 /**
  * Refuses a run that is bound to pass the simulator's limit, without the minutes that it takes to
@@ -22,7 +27,7 @@ export async function rehearse(
   const fewer =
     'count' in arrivals
       ? { count: Math.floor(arrivals.count / THINNING) }
-      : { ...arrivals, rate: arrivals.rate / THINNING };
+      : { ...thin(arrivals), surges: arrivals.surges?.map(thin) };
   let retries = 0;
   const onProgress = (): void => {
     if (retries * THINNING <= MOST_REQUESTS) return;
