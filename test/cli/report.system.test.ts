@@ -90,6 +90,12 @@ test('the overload that never ends fills its chart, and dasi recovers', async ()
   expect(await lateArea('dasi', 'successes-fill')).toBeGreaterThan(300);
 });
 
+test("a job's opening burst does not flatten its successes", async () => {
+  const { page } = await open('batch');
+  expect(await page.locator('#traffic .note').innerText()).toMatch(/which stops at [\d,]+\.$/);
+  expect(sum(await columns(page, 'dasi', 'successes-fill'))).toBeGreaterThan(500);
+});
+
 test('page and charts follow the colour scheme', async () => {
   const { page } = await open('contention', { colorScheme: 'light' });
   const background = () => page.evaluate(() => getComputedStyle(document.body).backgroundColor);

@@ -87,8 +87,9 @@ test("the figures are the library's, for the seed and the flags given", async ()
   const results = await resultsOf(SMALL, ...flags);
   const strategy = { maxAttempts: 2, pacing: false, breaker: true, concurrency: 3 };
   expect(results['your flags'].options).toEqual(strategy);
-  expect(results['your flags']).toMatchObject(await simulate(SMALL, { strategy, seed: 7 }));
-  expect(results.dasi).toMatchObject(await simulate(SMALL, { seed: 7 }));
+  const figures = async (options) => JSON.parse(JSON.stringify(await simulate(SMALL, options)));
+  expect(results['your flags']).toMatchObject(await figures({ strategy, seed: 7 }));
+  expect(results.dasi).toMatchObject(await figures({ seed: 7 }));
 });
 
 test('the plain strategies are neither paced nor kept from nesting', async () => {

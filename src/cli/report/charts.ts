@@ -7,12 +7,15 @@ import { type Comparison, isDasi, type Outcome } from '../simulate/compare.ts';
 
 const MOST_POINTS = 200;
 const MOST_RETRIES = 12;
+const PACES_SHOWN = 5;
 
 /** What the page's script draws. Charts of one kind share their scales. */
 export interface Chart {
   kind: 'traffic' | 'waits';
   /** For traffic: seconds, requests a second, successes a second. For waits: retry, most, least. */
   data: [x: number[], upper: number[], lower: number[]];
+  /** Where the scale stops, if not at the highest value. */
+  top?: number;
 }
 
 /**
@@ -30,6 +33,19 @@ export function timeShown({ scenario, results }: Comparison): number {
     return (step + 1) * series.step;
   });
   return Math.ceil(Math.max(arrivalSpan(scenario), results[0]?.ideal ?? 0, ...ends) / 1000) * 1000;
+}
+
+/**
+ * Where a job's scale stops, if its opening burst would flatten all that follows: at a few times the
+ * ideal pace, and above every success. Clients with one call each are a herd, whose bursts are the point.
+ */
+export function rateShown({ scenario, results }: Comparison, charts: Chart[]): number | undefined {
+  const { calls = 0, ideal } = results[0] ?? {};
+  if (!ideal || calls <= (scenario.processes ?? 1)) return undefined;
+  const highest = (column: 1 | 2): number =>
+    Math.max(...charts.flatMap(({ data }) => data[column]));
+  const top = Math.ceil(Math.max((PACES_SHOWN * 1000 * calls) / ideal, highest(2)));
+  return top < highest(1) ? top : undefined;
 }
 
 export function trafficChart({ series }: Outcome, shown: number): Chart {

@@ -54,7 +54,9 @@ const wait = (ms: number): string => time(ms / 1000);
 const X_AXIS: uPlot.Axis = { size: 26, grid: { show: false } };
 const Y_AXIS: uPlot.Axis = { size: 50, space: 28 };
 
-function traffic(): Omit<uPlot.Options, 'width' | 'height'> {
+function traffic(
+  top = 1.05 * largest('traffic', 1, 2) || 1,
+): Omit<uPlot.Options, 'width' | 'height'> {
   const area = (name: string): uPlot.Series =>
     series(name, rate, {
       stroke: colour(name),
@@ -64,7 +66,7 @@ function traffic(): Omit<uPlot.Options, 'width' | 'height'> {
   return {
     series: [series('at', time), area('requests'), area('successes')],
     axes: [axis(time, { ...X_AXIS, incrs: ROUND_SECONDS, space: 56 }), axis(count, Y_AXIS)],
-    scales: { x: { time: false }, y: { range: [0, 1.05 * largest('traffic', 1, 2) || 1] } },
+    scales: { x: { time: false }, y: { range: [0, top] } },
   };
 }
 
@@ -86,10 +88,10 @@ function waits(): Omit<uPlot.Options, 'width' | 'height'> {
   };
 }
 
-for (const { element, kind, data } of charts) {
+for (const { element, kind, data, top } of charts) {
   const size = () => ({ width: element.clientWidth, height: HEIGHT });
   const options = {
-    ...{ traffic, waits }[kind](),
+    ...{ traffic, waits }[kind](top),
     ...size(),
     cursor: { y: false, sync: { key: kind } },
   };

@@ -1,28 +1,22 @@
 import { readFileSync } from 'node:fs';
 import { formatDuration } from '../duration.ts';
 import { type Comparison, isDasi, type Outcome } from '../simulate/compare.ts';
-import {
-  cutOffs,
-  finish,
-  legendOf,
-  MARK,
-  percent,
-  summarise,
-  tabulate,
-} from '../simulate/table.ts';
-import { type Chart, timeShown, trafficChart, waitsChart } from './charts.ts';
+import { cutOffs, legendOf, MARK, percent, summarise, tabulate } from '../simulate/table.ts';
+import { type Chart, rateShown, timeShown, trafficChart, waitsChart } from './charts.ts';
 
 /** The page may load nothing and send nothing. */
 const POLICY = "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'";
 
 /** One page that holds all that it needs. */
 export function renderReport(comparison: Comparison): string {
-  const { name, scenario, results } = comparison;
+  const { name, results } = comparison;
   const shown = timeShown(comparison);
-  const traffic = results.map((outcome) => {
-    const time = 'count' in scenario.arrivals ? `, ${finish(outcome)}` : '';
-    const score = `${percent(outcome.lost)} lost, ${outcome.load.toFixed(1)}× load${time}`;
-    return figure(outcome, trafficChart(outcome, shown), score);
+  const charts = results.map((outcome) => trafficChart(outcome, shown));
+  const top = rateShown(comparison, charts);
+  const clipped = top ? `, which stops at ${top.toLocaleString('en-US')}` : '';
+  const traffic = results.map((outcome, at) => {
+    const score = `${percent(outcome.lost)} lost, ${outcome.load.toFixed(1)}× load`;
+    return figure(outcome, { ...(charts[at] as Chart), top }, score);
   });
   const waits = results.map((outcome) => figure(outcome, waitsChart(comparison, outcome)));
   const legend = legendOf(comparison).map(([term, meaning]) => {
@@ -49,7 +43,7 @@ ${warnings.join('\n')}
 <dl class="note">${legend.join('\n')}</dl>
 <section id="traffic">
 <h2>Traffic over time</h2>
-<p class="note"><span class="key requests">Requests</span> and <span class="key successes">successes</span> per second in the first ${formatDuration(shown)}, on one scale.</p>
+<p class="note"><span class="key requests">Requests</span> and <span class="key successes">successes</span> per second in the first ${formatDuration(shown)}, on one scale${clipped}.</p>
 <div class="charts">${traffic.join('\n')}</div>
 </section>
 <section id="waits">

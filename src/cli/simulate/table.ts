@@ -57,8 +57,7 @@ function percentile(heading: 'p50' | 'p99', share: string): Column {
   };
 }
 
-/** A job's time to finish. */
-export function finish({ duration, unfinished }: Outcome): string {
+function finish({ duration, unfinished }: Outcome): string {
   return unfinished ? 'cut off' : formatDuration(duration);
 }
 
