@@ -5,6 +5,7 @@ export { type DecideOptions, decide } from './retry/decide.ts';
 export type { Decision } from './retry/decision.ts';
 export { delays } from './retry/delays.ts';
 export { NotReadyError, permanent, TimeoutError } from './retry/errors.ts';
+export type { Cost } from './retry/limiter.ts';
 export type {
   AttemptContext,
   ErrorSummary,
@@ -24,6 +25,12 @@ export { withoutScope } from './retry/scope.ts';
 export { retryStream, type StreamContext, type StreamOptions } from './retry/stream.ts';
 export { type ScopeOptions, withScope } from './retry/with-scope.ts';
 export { CircuitOpenError, NotSentError, QueueFullError } from './traffic/errors.ts';
-export type { BreakerOptions, PacingOptions, TrafficOptions } from './traffic/options.ts';
+export type {
+  BreakerOptions,
+  PacingOptions,
+  RateLimit,
+  TrafficOptions,
+} from './traffic/options.ts';
 export { createRetrier, type Retrier, type RetrierOptions } from './traffic/retrier.ts';
+export type { Share } from './traffic/share.ts';
 export type { Stats } from './traffic/traffic.ts';

@@ -3,4 +3,5 @@ export type { LockContext } from './locks/lease.ts';
 export type { Locks } from './locks/locks.ts';
 export type { LockOptions, LocksOptions } from './locks/options.ts';
 export { createLocks } from './locks/redis.ts';
-export type { IoRedisClient, NodeRedisClient } from './locks/redis-client.ts';
+export type { IoRedisClient, NodeRedisClient } from './redis/client.ts';
+export { type ShareOptions, shareLimits } from './redis/share.ts';

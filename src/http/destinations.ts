@@ -26,7 +26,7 @@ export class Destinations implements TrafficControls {
     let traffic = byKey.get(key);
     if (traffic && byKey.size < MOST_KEYS) return traffic;
 
-    traffic ??= new Traffic({ ...this.#policy, name });
+    traffic ??= new Traffic({ ...this.#policy, name }, key);
     if (this.#isStopped && traffic.isIdle) void traffic.stopRetrying();
     byKey.delete(key);
     // A request adds at most one key, so looking at two shrinks the map after a burst.
@@ -52,7 +52,7 @@ export class Destinations implements TrafficControls {
     if (this.#byKey.size < MOST_KEYS) return;
     const [key, traffic] = this.#byKey.entries().next().value as [string, Traffic];
     this.#byKey.delete(key);
-    if (!traffic.isIdle || traffic.breakerState === 'open') this.#byKey.set(key, traffic);
+    if (!traffic.isDisposable) this.#byKey.set(key, traffic);
     else this.#dropped = addTo(this.#dropped, traffic);
   }
 }

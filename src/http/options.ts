@@ -32,7 +32,7 @@ export interface FetchOptions<F = never> extends SharedOptions<F>, TrafficOption
    */
   fetch?: typeof fetch | undefined;
   /**
-   * Requests with the same key share a pacer, a breaker and a `concurrency` limit.
+   * Requests with the same key share a pacer, a breaker, `concurrency` and `rateLimit`.
    * @default the URL's origin
    */
   key?: ((url: URL) => string) | undefined;

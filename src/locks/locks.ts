@@ -6,7 +6,7 @@ import { execute } from '../retry/loop.ts';
 import { nextInSequence } from '../retry/order.ts';
 import { markUnsafe, recordOutcome } from '../retry/outcome.ts';
 import { resolvePolicy } from '../retry/policy.ts';
-import { check, FUNCTION, type Rule } from '../retry/rules.ts';
+import { check, FUNCTION, NAME } from '../retry/rules.ts';
 import { enableScopes, enclosingScope } from '../retry/scope.ts';
 import { Write } from '../retry/write.ts';
 import { CLEANUP_LIMIT } from '../sql/cleanup.ts';
@@ -42,8 +42,6 @@ export interface Locks<Context = LockContext, F = never> {
   /** Counts of the calls and tries to get a lock. A call waiting its turn is `inFlight`. */
   stats(): Stats;
 }
-
-const NAME: Rule = [(value) => typeof value === 'string' && !!value, 'a string that is not empty'];
 
 /** How long to wait for a release. The lease runs out by itself, so an error need hardly wait. */
 const RELEASE_LIMIT = { afterResult: CLEANUP_LIMIT, afterError: 1000 };

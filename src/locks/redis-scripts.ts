@@ -1,14 +1,4 @@
-import { hash } from 'node:crypto';
-
-/** A Lua script, which Redis runs atomically. Users' text only ever reaches it as a key. */
-export interface Script {
-  readonly source: string;
-  readonly sha: string;
-}
-
-function script(source: string): Script {
-  return { source, sha: hash('sha1', source) };
-}
+import { type Script, script } from '../redis/script.ts';
 
 /**
  * Keys: the lock, the fence. Arguments: the owner (a 36-character id, a colon and the try's

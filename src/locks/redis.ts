@@ -1,11 +1,12 @@
-import { hash, randomUUID } from 'node:crypto';
+import { randomUUID } from 'node:crypto';
 import { isRetryable } from '../classify/classify.ts';
 import type { ForeignError } from '../classify/foreign.ts';
 import { matches } from '../classify/foreign.ts';
+import { adapt, type IoRedisClient, type NodeRedisClient, type Redis } from '../redis/client.ts';
+import { keyPrefix, type Script } from '../redis/script.ts';
 import type { LockContext } from './lease.ts';
 import { type Locks, locksIn } from './locks.ts';
 import type { LocksOptions } from './options.ts';
-import { adapt, type IoRedisClient, type NodeRedisClient, type Redis } from './redis-client.ts';
 import { RELEASE, RENEW, TAKE } from './redis-scripts.ts';
 import type { Claim, LockStore } from './store.ts';
 
@@ -24,15 +25,14 @@ export function createLocks<F = never>(
   client: NodeRedisClient | IoRedisClient,
   options?: LocksOptions<F>,
 ): Locks<LockContext, F> {
-  return locksIn(redisStore(adapt(client)), options);
+  return locksIn(redisStore(adapt(client, 'createLocks')), options);
 }
 
 function redisStore(redis: Redis): LockStore<object> {
   return {
     open({ name, ttl }) {
-      // Names share 256 fences, which bounds what stays in Redis. A cluster reads only the first
-      // pair of braces, so none in the name can part a lock from its fence.
-      const group = `dasi:{${hash('sha256', name).slice(0, 2)}}`;
+      // Names share 256 fences, which bounds what stays in Redis.
+      const group = keyPrefix(name);
       const lock = `${group}:lock:${name}`;
       const id = randomUUID();
       return (attempt) => claim(redis, lock, `${group}:fence`, `${id}:${attempt}`, `${ttl}`);
@@ -52,11 +52,14 @@ function claim(
   ttl: string,
 ): Claim<object> {
   let taking: Promise<number> | undefined;
-  const free = (): Promise<number> => redis.run(RELEASE, [lock], [owner]);
+  // Either driver can be set to give integers as strings.
+  const run = (script: Script, keys: string[], args: string[]): Promise<number> =>
+    redis.evaluate(script, keys, args).then(Number);
+  const free = (): Promise<number> => run(RELEASE, [lock], [owner]);
   const freeQuietly = (): void => void free().catch(() => {});
   return {
     async take() {
-      taking = redis.run(TAKE, [lock, fence], [owner, ttl]);
+      taking = run(TAKE, [lock, fence], [owner, ttl]);
       try {
         return (await taking) || undefined;
       } finally {
@@ -64,7 +67,7 @@ function claim(
       }
     },
     hold: () => ({}),
-    renew: () => redis.run(RENEW, [lock], [owner, ttl]).then(Boolean),
+    renew: () => run(RENEW, [lock], [owner, ttl]).then(Boolean),
     async release() {
       const link = redis.link();
       // A release that was sent twice finds the lock gone because of its own first sending.

@@ -131,7 +131,7 @@ export function queuePolicy<M>(
   const rules: Rules = {
     ...without(
       RETRY_RULES,
-      ...['totalTimeout', 'until', 'fallback', 'maxRetryAfter', 'retryNested', 'breaker'],
+      ...['cost', 'totalTimeout', 'until', 'fallback', 'maxRetryAfter', 'retryNested', 'breaker'],
     ),
     concurrency: [
       (value) => COUNT[0](value) && (value as number) <= MOST_HANDLERS,

@@ -121,10 +121,15 @@ export class Call<T = unknown> implements CallState {
     const run = runnerOf(this.#task, policy.until);
     const argument = typeof this.#task === 'function' ? attempt.context : attempt;
     const canTimeOut = attemptTimeout || policy.totalTimeout || cancellation?.scopes.length;
-    if (!canTimeOut || this.adapter.mustSettle) return runIn(attempt, run, argument as never);
+    if (!canTimeOut || this.adapter.mustSettle) {
+      const outcome = runIn(attempt, run, argument as never);
+      permit?.started?.();
+      return outcome;
+    }
     return new Promise((resolve, reject) => {
       attempt.abandon = reject;
       attempt.operation = runIn(attempt, run, argument as never);
+      permit?.started?.();
       // Async stack traces follow this chain only if `resolve` is passed as it is.
       attempt.operation.then(resolve as () => void, reject);
     });

@@ -8,7 +8,7 @@ import { DEFAULT_POLICY, type Policy, RETRY_RULES, resolvePolicy } from './polic
 import { check, FINITE_COUNT, type Rules, refuse, without } from './rules.ts';
 
 /** These belong to a call that dasi runs itself. */
-const CALL_ONLY = ['until', 'fallback', 'onRetry', 'onGiveUp'] as const;
+const CALL_ONLY = ['cost', 'until', 'fallback', 'onRetry', 'onGiveUp'] as const;
 
 /** Options of `decide`: the retry options that bear on a decision, and the attempt's number. */
 export interface DecideOptions extends Omit<RetryOptions, (typeof CALL_ONLY)[number]> {

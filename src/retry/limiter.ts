@@ -1,17 +1,20 @@
 import type { Schedule } from '../backoff/schedule.ts';
 import type { Health } from '../classify/diagnosis.ts';
 
+/** What one attempt uses of each `rateLimit` that has a `unit`, such as `{ tokens: 1200 }`. */
+export type Cost = Readonly<Record<string, number>>;
+
 /** What a limiter is told about the call that wants a permit. */
 export interface PermitRequest {
   /** Attempts that the call has made so far. */
   readonly attempts: number;
   /** What the latest of them showed; `undefined` before the first. */
   readonly health: Health | undefined;
-  /** Milliseconds that it has spent between attempts so far, and the part of that spent held. */
+  /** Milliseconds between attempts so far, and the part of that spent held. `rateLimit`'s are left out. */
   readonly waited: number;
   readonly held: number;
   /** Its schedule, and whether it has a `fallback`, which bound how long it may be held. */
-  readonly policy: Schedule & { readonly fallback?: unknown };
+  readonly policy: Schedule & { readonly fallback?: unknown; readonly cost?: Cost | undefined };
 }
 
 /** How an attempt went. */
@@ -27,6 +30,10 @@ export const WELL: Sample = { health: 'well' };
 export interface Permit {
   /** The limiter will hold this call no more, so a failure ends it as `'paced'`. */
   readonly isLast?: boolean;
+  /** Milliseconds of the wait for it that were due to `rateLimit`. */
+  readonly queued?: number;
+  /** Its attempt has just begun. */
+  started?(): void;
   release(sample?: Sample): void;
 }
 
@@ -45,6 +52,8 @@ export interface Limiter {
 
 /** What the calls to one dependency share, as the loop sees it. */
 export interface Dependency {
+  /** The rate limits, which say what a call's `cost` may be. */
+  readonly limits: readonly { readonly limit: number; readonly unit?: string | undefined }[];
   /** Begins a call and its first attempt in one step, if that needs no waiting. */
   tryStart(): Permit | undefined;
   /** Ends such a call, whose first attempt has succeeded. */

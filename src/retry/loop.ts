@@ -2,6 +2,7 @@ import type { Schedule } from '../backoff/schedule.ts';
 import { type Assessment, assess } from './assess.ts';
 import { Attempt } from './attempt.ts';
 import { Call, INTERRUPTED } from './call.ts';
+import { checkCost } from './cost.ts';
 import { decideNext } from './decision.ts';
 import { eventOf } from './events.ts';
 import { FailureLog } from './failure-log.ts';
@@ -37,6 +38,7 @@ export function executeOperation<T>(
     policy.totalTimeout ||
     policy.attemptTimeout ||
     policy.until ||
+    policy.cost ||
     currentScope()
   );
   const permit = isPlain && dependency?.tryStart();
@@ -61,6 +63,11 @@ export function execute<T>(
   policy: Partial<Policy>,
   dependency?: Dependency,
 ): Promise<T> {
+  try {
+    if (policy.cost) checkCost(policy.cost, dependency?.limits);
+  } catch (error) {
+    return Promise.reject(error);
+  }
   const call = new Call(task, policy, dependency);
   const answer = call.acquire();
   if (typeof answer === 'string' || answer instanceof Promise) return loop(call, answer);

@@ -1,6 +1,7 @@
 import type { Schedule } from '../backoff/schedule.ts';
 import type { Verdict } from '../classify/classify.ts';
 import type { Clock } from './clock.ts';
+import type { Cost } from './limiter.ts';
 
 /** What an operation is given on each attempt. */
 export interface AttemptContext {
@@ -75,7 +76,7 @@ export interface FailureEvent extends CallDetails {
   attempt: number;
   /** Milliseconds spent between attempts so far. */
   waited: number;
-  /** Milliseconds spent held by pacing or `concurrency` so far, before the first attempt too. */
+  /** Milliseconds spent held by pacing, `rateLimit` or `concurrency` so far, before the first attempt too. */
   held: number;
 }
 
@@ -93,7 +94,7 @@ export interface GiveUpEvent extends FailureEvent {
 /** A live view of the traffic to one dependency. */
 export interface TrafficGauge {
   readonly name: string | undefined;
-  /** Calls held by the pacer or waiting for a place under `concurrency`. */
+  /** Calls held by the pacer or `rateLimit`, or waiting for a place under `concurrency`. */
   readonly queued: number;
   /** `undefined` without a breaker. */
   readonly breakerState: 'closed' | 'open' | 'half-open' | undefined;
@@ -127,6 +128,11 @@ export interface RetryOptions<T = unknown, F = never> extends Schedule {
    * @default false
    */
   idempotent?: boolean | undefined;
+  /**
+   * What each attempt uses of the `rateLimit`s that have a `unit`, such as `{ tokens: 1200 }`.
+   * @default 0 of each unit
+   */
+  cost?: Cost | undefined;
   /**
    * Decides on each error, those of `attemptTimeout` included.
    * @default everything but bugs, bad certificates, 501, and 4xx other than 408, 425 and 429

@@ -38,6 +38,10 @@ const JITTER: Rule = [
       : value === 'full' || value === 'equal' || value === 'none' || value === 'decorrelated',
   'full, equal, none, decorrelated or [low, high]',
 ];
+const COST: Rule = [
+  (value) => OBJECT[0](value) && !(Symbol.iterator in (value as object)),
+  'an object of amounts by unit',
+];
 export const SIGNAL: Rule = [
   (value) => !!(value as AbortSignal)?.addEventListener,
   'an AbortSignal',
@@ -82,6 +86,8 @@ function tryRule(name: string, value?: unknown): Rule | true | undefined {
     case 'idempotent':
     case 'retryNested':
       return BOOLEAN[0](value) || BOOLEAN;
+    case 'cost':
+      return COST[0](value) || COST;
     case 'observer':
       return OBJECT[0](value) || OBJECT;
     case 'name':
@@ -107,6 +113,7 @@ export const DEFAULT_POLICY: Policy = {
   signal: undefined,
   outerSignals: undefined,
   idempotent: undefined,
+  cost: undefined,
   shouldRetry: undefined,
   until: undefined,
   maxRetryAfter: undefined,
@@ -168,6 +175,8 @@ function reconcile<P extends Partial<Policy>>(draft: P, options: Schedule, base?
     }
   }
   if ((policy.minDelay ?? 0) > (policy.maxDelay ?? Infinity)) refuse('minDelay is above maxDelay');
+  // The caller may reuse the object while the call waits.
+  if (policy.cost) policy.cost = { ...policy.cost };
   if (base?.signal && base.signal !== policy.signal) policy.outerSignals = signalsOf(base);
   return draft;
 }

@@ -27,6 +27,7 @@ export const SEED: Rule = [(value) => Number.isSafeInteger(value), 'a whole numb
 export const FUNCTION: Rule = [(value) => typeof value === 'function', 'a function'];
 export const BOOLEAN: Rule = [(value) => typeof value === 'boolean', 'a boolean'];
 export const STRING: Rule = [(value) => typeof value === 'string', 'a string'];
+export const NAME: Rule = [(value) => STRING[0](value) && !!value, 'a string that is not empty'];
 export const OBJECT: Rule = [(value) => typeof value === 'object' && !!value, 'an object'];
 
 /** What to use in place of other libraries' names, and of options that are not one call's. */
@@ -39,6 +40,8 @@ const OUR_NAME: Record<string, string> = {
   concurrency: 'createRetrier',
   pacing: 'createRetrier',
   breaker: 'createRetrier',
+  rateLimit: 'createRetrier',
+  share: 'createRetrier',
 };
 
 export function refuse(problem: string): never {

@@ -23,7 +23,7 @@ type OpenStream<T> = (
 ) => AsyncIterable<T> | PromiseLike<AsyncIterable<T>>;
 
 /** `attemptTimeout` limits the wait for each item, and `totalTimeout` the whole stream. */
-export interface StreamOptions extends Omit<RetryOptions, 'until' | 'fallback'> {
+export interface StreamOptions extends Omit<RetryOptions, 'cost' | 'until' | 'fallback'> {
   /**
    * Whether a source that is opened again goes on after the items already delivered. If not, a
    * failure after the first item gives up as `'unsafe'`, so that none is repeated.
@@ -35,7 +35,7 @@ export interface StreamOptions extends Omit<RetryOptions, 'until' | 'fallback'> 
 type StreamPolicy = Policy & Pick<StreamOptions, 'resumes'>;
 
 const STREAM_RULES: Rules = /* @__PURE__ */ (() => ({
-  ...without(RETRY_RULES, 'until', 'fallback'),
+  ...without(RETRY_RULES, 'cost', 'until', 'fallback'),
   resumes: BOOLEAN,
 }))();
 

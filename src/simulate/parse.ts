@@ -98,7 +98,7 @@ function listOf(parse: Parser): Parser {
 
 function parseOptions(key: string, value: unknown): void {
   check(key, value, RECORD);
-  const rules = without(TRAFFIC_RULES, 'clock', 'random', 'signal', 'observer');
+  const rules = without(TRAFFIC_RULES, 'clock', 'random', 'signal', 'observer', 'share');
   try {
     resolvePolicy(DEFAULT_POLICY, value as object, rules);
   } catch (error) {

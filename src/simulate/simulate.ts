@@ -81,7 +81,7 @@ export async function simulate(
   if (typeof strategy === 'function')
     return withVirtualGlobals(clock, random, () => run(() => strategy));
 
-  const rules = without(TRAFFIC_RULES, 'clock', 'random');
+  const rules = without(TRAFFIC_RULES, 'clock', 'random', 'share');
   const shared = resolvePolicy({ ...DEFAULT_POLICY, clock, random }, scenario.options, rules);
   const policy = resolvePolicy(shared, strategy, rules);
   return run(() => createRetrier(policy).run);

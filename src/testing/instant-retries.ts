@@ -2,7 +2,7 @@ import { instant } from '../retry/instant.ts';
 
 /**
  * Until the function that it returns is called, no dasi call in the process waits after a failure,
- * and the pacer and the breaker neither hold calls nor learn from them.
+ * and the pacer, `rateLimit` and the breaker neither hold calls nor learn from them.
  *
  * @example
  * beforeEach(() => instantRetries()); // vitest calls the result after the test

@@ -31,6 +31,8 @@ export interface Limiters {
 export class CallAdmission implements Admission, PermitRequest {
   held: number;
   private heldBeforeFirst: number;
+  /** Milliseconds that its retries have waited for `rateLimit`, which use up no patience. */
+  private limited: number;
   private readonly limiters: Limiters;
   private readonly call: CallState;
   /** A call made after `stopRetrying` still gets its one attempt. */
@@ -44,7 +46,7 @@ export class CallAdmission implements Admission, PermitRequest {
   constructor(limiters: Limiters, call: CallState) {
     this.limiters = limiters;
     this.call = call;
-    this.held = this.heldBeforeFirst = 0;
+    this.held = this.heldBeforeFirst = this.limited = 0;
     this.cameAfterStop = limiters.isStopped;
   }
 
@@ -57,7 +59,7 @@ export class CallAdmission implements Admission, PermitRequest {
   }
 
   get waited(): number {
-    return this.call.waited;
+    return this.call.waited - this.limited;
   }
 
   get policy(): PermitRequest['policy'] {
@@ -65,7 +67,7 @@ export class CallAdmission implements Admission, PermitRequest {
   }
 
   get timeHeld(): number {
-    return this.heldBeforeFirst + this.held;
+    return this.heldBeforeFirst + this.held + this.limited;
   }
 
   get refusal(): Refusal | undefined {
@@ -134,7 +136,9 @@ export class CallAdmission implements Admission, PermitRequest {
       let isWaiting = true;
       const finish = (): void => {
         isWaiting = false;
-        this[this.attempts ? 'held' : 'heldBeforeFirst'] += clock.now() - since;
+        const limited = (this.attempts && this.permit?.queued) || 0;
+        this.limited += limited;
+        this[this.attempts ? 'held' : 'heldBeforeFirst'] += clock.now() - since - limited;
       };
       const cancel = wait((answer) => {
         this.accept(answer);

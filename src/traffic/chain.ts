@@ -44,6 +44,11 @@ function combine(held: Permit, next: Permit | Refusal): Permit | Refusal {
   }
   return {
     isLast: !!(held.isLast || next.isLast),
+    queued: (held.queued ?? 0) + (next.queued ?? 0),
+    started() {
+      held.started?.();
+      next.started?.();
+    },
     release(sample) {
       next.release(sample);
       held.release(sample);

@@ -3,14 +3,18 @@ import {
   assignOptions,
   BOOLEAN,
   COUNT,
+  check,
   FINITE_COUNT,
   isAtLeast,
+  isDuration,
   LIMIT,
+  NAME,
   OBJECT,
   type Rule,
   type Rules,
   TIMEOUT,
 } from '../retry/rules.ts';
+import type { Share } from './share.ts';
 
 /** Bounds on the pacer's queue. */
 export interface PacingOptions {
@@ -47,6 +51,19 @@ export interface BreakerOptions {
   cooldown?: number | undefined;
 }
 
+/** No span of `per` holds more than `limit`, counted when attempts start. */
+export interface RateLimit {
+  /** The most attempts, or with a `unit` the most of that unit. */
+  limit: number;
+  /** The span, in milliseconds. */
+  per: number;
+  /**
+   * The name under which calls give their `cost`.
+   * @default none: each attempt costs 1
+   */
+  unit?: string | undefined;
+}
+
 /** Options for the state that the calls to one dependency share. */
 export interface TrafficOptions {
   /**
@@ -60,6 +77,17 @@ export interface TrafficOptions {
    * @default no limit
    */
   concurrency?: number | undefined;
+  /**
+   * One limit or several. Attempts, retries too, wait in order until they fit all of them.
+   * @default no limit
+   */
+  rateLimit?: RateLimit | readonly RateLimit[] | undefined;
+  /**
+   * From `shareLimits` in `dasi/redis`: keeps `rateLimit` together with other processes, and hears
+   * of the refusals that they get.
+   * @default none
+   */
+  share?: Share | undefined;
   /**
    * Fail fast with `CircuitOpenError` while too many recent attempts have failed.
    * @default false
@@ -76,11 +104,26 @@ function switchOr(rules: Rules): Rule {
   ];
 }
 
+const POSITIVE: Rule = [(value) => isDuration(value) && value > 0, 'a finite number above 0'];
+
+function isRateLimit(value: unknown): boolean {
+  if (!OBJECT[0](value)) return false;
+  const { limit, per, unit } = value as RateLimit;
+  check('rateLimit.limit', limit, unit ? POSITIVE : FINITE_COUNT);
+  check('rateLimit.per', per, POSITIVE);
+  return !!assignOptions({}, value as object, { limit: POSITIVE, per: POSITIVE, unit: NAME });
+}
+
 /** The rules of anything that takes both retry and traffic options. */
 export const TRAFFIC_RULES: Rules = /* @__PURE__ */ (() => ({
   ...RETRY_RULES,
   pacing: switchOr({ maxWait: LIMIT, maxQueued: COUNT }),
   concurrency: COUNT,
+  rateLimit: [(value) => [value].flat().every(isRateLimit), '{ limit, per } or a list of them'],
+  share: [
+    (value) => OBJECT[0](value) && !Array.isArray(value) && !!(value as Share).join,
+    'the result of shareLimits',
+  ],
   breaker: switchOr({
     failureRate: [(value) => isAtLeast(value, Number.MIN_VALUE) && value <= 1, 'in (0, 1]'],
     minimumCalls: FINITE_COUNT,

@@ -1,4 +1,5 @@
 import { type Clock, systemClock } from '../retry/clock.ts';
+import { checkCost } from '../retry/cost.ts';
 import { instant } from '../retry/instant.ts';
 import {
   type Admission,
@@ -12,10 +13,12 @@ import type { TrafficGauge } from '../retry/options.ts';
 import type { Policy } from '../retry/policy.ts';
 import { CallAdmission, type Limiters } from './admission.ts';
 import { Breaker } from './breaker.ts';
+import { LocalBudget } from './budget.ts';
 import { chain, UNLIMITED } from './chain.ts';
-import type { TrafficOptions } from './options.ts';
+import type { RateLimit, TrafficOptions } from './options.ts';
 import { type Load, Pacer } from './pacer.ts';
 import { Queue } from './queue.ts';
+import { RateLimiter } from './rate-limiter.ts';
 import { Semaphore } from './semaphore.ts';
 
 /** Counts for one dependency. */
@@ -28,7 +31,7 @@ export interface Stats {
   gaveUp: number;
   /** Attempts running now. */
   inFlight: number;
-  /** Calls held now, by the pacer or by `concurrency`. */
+  /** Calls held now, by the pacer, `rateLimit` or `concurrency`. */
   queued: number;
 }
 
@@ -53,9 +56,12 @@ export class Traffic implements Dependency, Limiters, Load, TrafficGauge, Traffi
   readonly calls: Semaphore | undefined;
   readonly clock: Clock;
   readonly watched: Queue<CallState> = new Queue();
+  readonly limits: readonly RateLimit[];
   readonly counts: Omit<Stats, 'queued'> = { calls: 0, retries: 0, gaveUp: 0, inFlight: 0 };
   private readonly policy: TrafficPolicy;
   private pacer: Pacer | undefined;
+  private readonly key: string | undefined;
+  private rate: RateLimiter | undefined;
   private breaker: Breaker | undefined;
   private limiter = UNLIMITED;
   /** The `setTimeout` under which the pacer and the breaker learnt what they know. */
@@ -64,9 +70,13 @@ export class Traffic implements Dependency, Limiters, Load, TrafficGauge, Traffi
   /** Set by `stopRetrying`: who is to hear when no call is left. */
   private whenIdle: (() => void)[] | undefined;
 
-  constructor(policy: TrafficPolicy) {
+  /** `key` tells it apart from others with the same `share`. */
+  constructor(policy: TrafficPolicy, key?: string) {
     this.name = policy.name;
     this.policy = policy;
+    this.key = key;
+    this.limits = [policy.rateLimit ?? []].flat().map((limit) => ({ ...limit }));
+    if (policy.cost) checkCost(policy.cost, this.limits);
     this.clock = policy.clock;
     if (policy.concurrency) this.calls = new Semaphore(policy.concurrency, MOST_WAITING);
     this.startAfresh();
@@ -74,7 +84,7 @@ export class Traffic implements Dependency, Limiters, Load, TrafficGauge, Traffi
   }
 
   get queued(): number {
-    return (this.pacer?.queued ?? 0) + (this.calls?.queued ?? 0);
+    return (this.pacer?.queued ?? 0) + (this.rate?.waiting.size ?? 0) + (this.calls?.queued ?? 0);
   }
 
   get breakerState(): TrafficGauge['breakerState'] {
@@ -100,6 +110,11 @@ export class Traffic implements Dependency, Limiters, Load, TrafficGauge, Traffi
   /** Whether no call is running or waiting. */
   get isIdle(): boolean {
     return this.counts.calls === this.ended;
+  }
+
+  /** Whether dropping it would forget no call, open breaker or spent rate limit. */
+  get isDisposable(): boolean {
+    return this.isIdle && this.breakerState !== 'open' && (this.rate?.isBlank ?? true);
   }
 
   stats(): Stats {
@@ -149,7 +164,8 @@ export class Traffic implements Dependency, Limiters, Load, TrafficGauge, Traffi
     this.timers = setTimeout;
     if (pacing) this.pacer = new Pacer(pacing === true ? {} : pacing, this, clock, random);
     if (breaker) this.breaker = new Breaker(breaker === true ? {} : breaker, clock, onOpen);
-    const limiters: Limiter[] = [this.pacer, this.breaker].filter((limiter) => !!limiter);
+    if (this.limits.length || this.policy.share) this.rate = this.createRateLimiter();
+    const limiters: Limiter[] = [this.pacer, this.rate, this.breaker].filter((limiter) => !!limiter);
     if (limiters.length) this.limiter = limiters.reduce(chain);
   }
 

@@ -1,16 +1,16 @@
 import type { ForeignError } from '../classify/foreign.ts';
 import { matches } from '../classify/foreign.ts';
 import { refuse } from '../retry/rules.ts';
-import type { Script } from './redis-scripts.ts';
+import type { Script } from './script.ts';
 
-/** The part of a node-redis client, cluster, pool or sentinel that locks use. */
+/** The part of a node-redis client, cluster, pool or sentinel that dasi uses. */
 export interface NodeRedisClient {
   evalSha(sha: string, options: { keys: string[]; arguments: string[] }): Promise<unknown>;
   eval(source: string, options: { keys: string[]; arguments: string[] }): Promise<unknown>;
   readonly isOpen?: boolean;
 }
 
-/** The part of an ioredis client or cluster that locks use. */
+/** The part of an ioredis client or cluster that dasi uses. */
 export interface IoRedisClient {
   evalsha(sha: string, keyCount: number, ...keysAndArguments: string[]): Promise<unknown>;
   eval(source: string, keyCount: number, ...keysAndArguments: string[]): Promise<unknown>;
@@ -18,9 +18,9 @@ export interface IoRedisClient {
   readonly stream?: unknown;
 }
 
-/** Either driver, as locks see it. */
+/** Either driver, as dasi sees it. */
 export interface Redis {
-  run(script: Script, keys: string[], args: string[]): Promise<number>;
+  evaluate(script: Script, keys: string[], args: string[]): Promise<unknown>;
   /** Whether its owner has closed it, or it has stopped reconnecting. */
   isClosed(): boolean;
   /** Changes when the driver may have sent its unanswered commands a second time. */
@@ -29,11 +29,12 @@ export interface Redis {
 
 type Evaluate = (script: string, keys: string[], args: string[]) => Promise<unknown>;
 
-export function adapt(client: NodeRedisClient | IoRedisClient): Redis {
+/** `user` names the function that was given the client. */
+export function adapt(client: NodeRedisClient | IoRedisClient, user: string): Redis {
   if (typeof (client as NodeRedisClient | undefined)?.evalSha === 'function') {
     const redis = client as NodeRedisClient;
     return {
-      run: runner(
+      evaluate: runner(
         (sha, keys, args) => redis.evalSha(sha, { keys, arguments: args }),
         (source, keys, args) => redis.eval(source, { keys, arguments: args }),
       ),
@@ -42,10 +43,9 @@ export function adapt(client: NodeRedisClient | IoRedisClient): Redis {
     };
   }
   const redis = client as IoRedisClient;
-  if (typeof redis?.evalsha !== 'function')
-    refuse('createLocks needs a node-redis or ioredis client');
+  if (typeof redis?.evalsha !== 'function') refuse(`${user} needs a node-redis or ioredis client`);
   return {
-    run: runner(
+    evaluate: runner(
       (sha, keys, args) => redis.evalsha(sha, keys.length, ...keys, ...args),
       (source, keys, args) => redis.eval(source, keys.length, ...keys, ...args),
     ),
@@ -54,11 +54,10 @@ export function adapt(client: NodeRedisClient | IoRedisClient): Redis {
   };
 }
 
-function runner(bySha: Evaluate, bySource: Evaluate): Redis['run'] {
+function runner(bySha: Evaluate, bySource: Evaluate): Redis['evaluate'] {
   return ({ sha, source }, keys, args) =>
-    // Either driver can be set to give integers as strings.
-    bySha(sha, keys, args).then(Number, (error: ForeignError) => {
+    bySha(sha, keys, args).catch((error: ForeignError) => {
       if (!matches(/^NOSCRIPT/, error?.message)) throw error;
-      return bySource(source, keys, args).then(Number);
+      return bySource(source, keys, args);
     });
 }
