@@ -59,8 +59,8 @@ export class Traffic implements Dependency, Limiters, Load, TrafficGauge, Traffi
   readonly limits: readonly RateLimit[];
   readonly counts: Omit<Stats, 'queued'> = { calls: 0, retries: 0, gaveUp: 0, inFlight: 0 };
   private readonly policy: TrafficPolicy;
-  private pacer: Pacer | undefined;
   private readonly key: string | undefined;
+  private pacer: Pacer | undefined;
   private rate: RateLimiter | undefined;
   private breaker: Breaker | undefined;
   private limiter = UNLIMITED;
@@ -165,8 +165,29 @@ export class Traffic implements Dependency, Limiters, Load, TrafficGauge, Traffi
     if (pacing) this.pacer = new Pacer(pacing === true ? {} : pacing, this, clock, random);
     if (breaker) this.breaker = new Breaker(breaker === true ? {} : breaker, clock, onOpen);
     if (this.limits.length || this.policy.share) this.rate = this.createRateLimiter();
-    const limiters: Limiter[] = [this.pacer, this.rate, this.breaker].filter((limiter) => !!limiter);
+    const limiters: Limiter[] = [this.pacer, this.rate, this.breaker].filter(
+      (limiter) => !!limiter,
+    );
     if (limiters.length) this.limiter = limiters.reduce(chain);
+  }
+
+  private createRateLimiter(): RateLimiter {
+    const { limits, key, clock } = this;
+    const { share, maxRetryAfter = 60_000 } = this.policy;
+    const budget = share?.join({
+      limits,
+      key,
+      clock,
+      waiting: () => rate.waiting,
+      onRoom: () => rate.drain(),
+      onRefusal: (wait) => rate.pause(Math.min(wait, maxRetryAfter)),
+    });
+    const rate: RateLimiter = new RateLimiter(
+      budget ?? new LocalBudget(limits),
+      clock,
+      MOST_WAITING,
+    );
+    return rate;
   }
 
   private wakeAll(): void {
