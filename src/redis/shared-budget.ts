@@ -13,6 +13,9 @@ import { ABSENCE, type Answer, HEARTBEAT, LEASE, type Report } from './share-scr
 /** How long Redis has to answer, before the member goes on alone. */
 const ANSWER_LIMIT = 1000;
 
+/** Longer, since the client may be connecting, and a member that knows of no others takes it all. */
+const FIRST_ANSWER_LIMIT = 2000;
+
 /** The pause between reports while Redis is away, or the other members are not back yet. */
 const RETRY_EVERY = 250;
 
@@ -38,7 +41,8 @@ export interface Link {
 
 /**
  * The budget of one member of a share. It has one report under way at a time, which says what has
- * started and asks for the calls that are waiting. No call waits for one beyond `ANSWER_LIMIT`.
+ * started and asks for the calls that are waiting. If one is not answered in time, the
+ * member keeps to its own part of the limits.
  */
 export class SharedBudget implements Budget {
   private readonly portions: readonly Portion[];
@@ -157,7 +161,11 @@ export class SharedBudget implements Budget {
     const { link, refusedUntil } = this;
     const reply = link.send(report);
     try {
-      const answer = await within(reply, ANSWER_LIMIT, link.clock);
+      const answer = await within(
+        reply,
+        this.epoch ? ANSWER_LIMIT : FIRST_ANSWER_LIMIT,
+        link.clock,
+      );
       if (report.serial === this.serial) this.accept(report, answer, sentAt);
     } catch (error) {
       // A first report that nobody is waiting for may only have come before the client connected.
@@ -215,13 +223,18 @@ export class SharedBudget implements Budget {
   private accept(report: Report, answer: Answer, sentAt: number): void {
     const { portions, membership } = this;
     const now = this.link.clock.now();
+    // A new epoch after a long silence only means that the keys have expired.
+    const hasLostData = this.epoch !== answer.epoch && now - this.lastAnswerAt < ABSENCE;
     // The others may still be on their own, or Redis may not know yet what they have used.
-    if (this.isAlone || (this.epoch && this.epoch !== answer.epoch)) {
+    if (this.isAlone || hasLostData) {
       if (!this.isAlone) this.inherit(now);
       this.aloneUntil = now + ABSENCE;
     }
-    if (answer.members >= this.team.members) this.aloneUntil = -Infinity;
-    if (now >= this.aloneUntil) this.team = answer;
+    if (answer.members >= this.team.members || now >= this.aloneUntil) {
+      this.team = answer;
+      // A member is counted as soon as a report that was held up arrives, but takes longer to return.
+      this.aloneUntil = Math.min(this.aloneUntil, now + HEARTBEAT);
+    }
     this.epoch = answer.epoch;
     this.isAlone = this.asks = false;
     this.lastAnswerAt = now;

@@ -210,6 +210,22 @@ describe.each(['node-redis', 'ioredis'])('%s', (driver) => {
     await expectToStart(member(await connect(), name, rateLimit), 10, 4);
   });
 
+  test('a member that is back keeps to its part while another is still away', async () => {
+    const name = newName();
+    const links = [await openProxied(driver, server.port), await openProxied(driver, server.port)];
+    const [first] = links.map(({ client }) => member(client, name, { limit: 10, per: HOUR }));
+    await acquainted(name, 2);
+    const [resume] = links.map(({ proxy }) => holdBack(proxy, 'request'));
+    await waitFor('the loss', () => first.onError.mock.calls.length);
+    server.command('DEL', ...keysOf(name));
+    resume();
+    await waitFor('its return', () => keysOf(name)[0]);
+    await sleep(500);
+    const starts = await Promise.all(times(6, () => first.run(now)));
+    // The other is given up on in the end.
+    expect(starts[5] - starts[0]).toBeGreaterThan(1000);
+  });
+
   test('a lost reply loses no call, and breaks no limit', async () => {
     const { client, proxy } = await openProxied(driver, server.port);
     const retrier = member(client, newName(), { limit: 10, per: HOUR });
