@@ -26,6 +26,13 @@ export { retryStream, type StreamContext, type StreamOptions } from './retry/str
 export { type ScopeOptions, withScope } from './retry/with-scope.ts';
 export { CircuitOpenError, NotSentError, QueueFullError } from './traffic/errors.ts';
 export type {
+  ItemContext,
+  MapOptions,
+  MapSettledOptions,
+  Progress,
+  Settled,
+} from './traffic/map-options.ts';
+export type {
   BreakerOptions,
   PacingOptions,
   RateLimit,

@@ -33,6 +33,7 @@ import { markCauseUnsafe, watchAnswer } from './write-answer.ts';
 /** One call of the retrying `fetch`: what an attempt is, what it proves, and what it leaves open. */
 export class Exchange implements Adapter<Response> {
   readonly isWrite: boolean;
+  twin?: () => Exchange;
   readonly #outgoing: Outgoing;
   readonly #policy: HttpPolicy;
   readonly #fetch: typeof fetch;
@@ -43,6 +44,8 @@ export class Exchange implements Adapter<Response> {
   #controller: AbortController | undefined;
   #response: Response | undefined;
   #diagnosis: Diagnosis | undefined;
+  /** The exchange that made this one's hedge. */
+  #twin: Exchange | undefined;
   /** Stops the reading of a shortened response. */
   #reading: AbortController | undefined;
 
@@ -54,6 +57,9 @@ export class Exchange implements Adapter<Response> {
     this.#policy = policy;
     this.#fetch = send;
     this.#upload = new Upload(outgoing, policy);
+    if (policy.hedge && outgoing.isRead && outgoing.isIdempotent && this.#upload.isReplayable) {
+      this.twin = () => (this.#twin = new Exchange(outgoing, policy, send));
+    }
   }
 
   async run(dependency: Dependency): Promise<Response> {
@@ -68,9 +74,11 @@ export class Exchange implements Adapter<Response> {
       shareOutcome(error, error.response);
     } finally {
       this.#finish(result as Response | undefined);
+      if (this.#twin) this.#twin.#finish(result as Response | undefined);
     }
-    if (!result || result !== this.#response || this.#policy.buffer) return result as Response;
-    const signal = this.#controller?.signal;
+    const winner = this.#twin && result === this.#twin.#response ? this.#twin : this;
+    if (!result || result !== winner.#response || this.#policy.buffer) return result as Response;
+    const signal = winner.#controller?.signal;
     const origin = {
       outgoing: this.#outgoing,
       policy: this.#policy,
@@ -78,7 +86,7 @@ export class Exchange implements Adapter<Response> {
       send: this.#fetch,
       signal,
     };
-    return resumable(this.#response, origin);
+    return resumable(result as Response, origin);
   }
 
   async attempt(attempt: Attempt): Promise<Response> {
@@ -147,6 +155,7 @@ export class Exchange implements Adapter<Response> {
 
   /** Frees the socket before a wait. The response stays readable, in case no retry follows. */
   cleanUp(error: unknown, isLast: boolean): void {
+    if (this.#twin) this.#twin.#discard();
     if (isLast || !this.#response) return;
     const isOwn = this.#isOwn(error);
     this.#reading = new AbortController();

@@ -1,7 +1,12 @@
 import type { RetryOptions } from '../retry/options.ts';
 import { RETRY_RULES } from '../retry/policy.ts';
 import { BOOLEAN, FUNCTION, type Rules } from '../retry/rules.ts';
-import { TRAFFIC_RULES, type TrafficOptions } from '../traffic/options.ts';
+import {
+  HEDGE,
+  type HedgeOptions,
+  TRAFFIC_RULES,
+  type TrafficOptions,
+} from '../traffic/options.ts';
 import type { TrafficControls, TrafficPolicy } from '../traffic/traffic.ts';
 
 /** Retry (`true`), retry no sooner than `after` milliseconds, stop, or follow the status rules. */
@@ -25,7 +30,7 @@ interface SharedOptions<F> extends RetryOptions<Response, F> {
 }
 
 /** Options of `createFetch`. `F` is the result of `fallback`. */
-export interface FetchOptions<F = never> extends SharedOptions<F>, TrafficOptions {
+export interface FetchOptions<F = never> extends SharedOptions<F>, TrafficOptions, HedgeOptions {
   /**
    * Makes each attempt.
    * @default the global `fetch`, looked up when it is used
@@ -87,6 +92,7 @@ export const FETCH_RULES: Rules = /* @__PURE__ */ (() => ({
   shouldRetryResponse: FUNCTION,
   fetch: FUNCTION,
   key: FUNCTION,
+  hedge: HEDGE,
 }))();
 
 export const REQUEST_RULES: Rules = /* @__PURE__ */ (() => ({

@@ -69,6 +69,10 @@ export class Outgoing {
     this.trustsCallback = !this.isRepeatable && !!(given?.retry || undefined)?.shouldRetryResponse;
   }
 
+  get isRead(): boolean {
+    return /^(GET|HEAD|QUERY)$/i.test(this.method);
+  }
+
   /** `name` is in lower case. */
   header(name: string): string {
     const headers = this.init.headers ?? this.request?.headers;

@@ -101,6 +101,7 @@ class ResumingBody {
       outerSignals: undefined,
       until: undefined,
       fallback: undefined,
+      hedge: undefined,
     };
     try {
       return await execute(adapter, { ...policy, ...own }, dependency);

@@ -11,6 +11,8 @@ export interface Adapter<T> {
   cleanUp?(error: unknown, isLast: boolean): void;
   /** What events and `retryInfo` are also to say. */
   describe?(): CallDetails;
+  /** The same work for a second attempt to do beside the first, if it can be hedged. */
+  twin?(): Adapter<T>;
   /** The work is not safe to repeat, and the adapter records in `attempt.write` how it stands. */
   readonly isWrite?: boolean;
   /** Only an unsafe error ends it, not a write that an attempt has left in doubt. */

@@ -36,8 +36,8 @@ export class Attempt extends Scope {
   declare write?: Write;
   declare controller?: AbortController;
   /** Ends the wait for the operation, unless the adapter has to see how it ends. */
-  declare abandon?: ((error: unknown) => void) | undefined;
-  declare operation?: Promise<unknown> | undefined;
+  declare private abandon?: ((error: unknown) => void) | undefined;
+  declare private operation?: Promise<unknown> | undefined;
   declare cancellation?: Cancellation | undefined;
   declare private timer?: { left(): number; cancel(): void };
   /** Operations that have been abandoned and still run. The scope binds them until they settle. */
@@ -99,6 +99,21 @@ export class Attempt extends Scope {
     this.timer = {
       left: () => deadline - clock.now(),
       cancel: scheduleTimeout(clock, expire, timeout),
+    };
+  }
+
+  /** Gives the function that races its operation against its timeout, which may strike at any time. */
+  race(): <T>(operation: Promise<T>) => Promise<T> {
+    let settle: (value: unknown) => void;
+    const outcome = new Promise((resolve, reject) => {
+      settle = resolve;
+      this.abandon = reject;
+    });
+    return (operation) => {
+      this.operation = operation;
+      // Async stack traces follow this chain only if `resolve` is passed as it is.
+      operation.then(settle, this.abandon);
+      return outcome as typeof operation;
     };
   }
 

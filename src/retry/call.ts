@@ -10,6 +10,7 @@ import {
   type Admission,
   type CallState,
   type Dependency,
+  NO_EVIDENCE,
   type Permit,
   type Refusal,
   type Sample,
@@ -29,11 +30,11 @@ export type Interruption = 'aborted' | 'timeout' | Refusal;
 export const INTERRUPTED: unique symbol = Symbol();
 
 const NO_ADAPTER = {};
-const NO_EVIDENCE: Sample = { health: 'unknown' };
 const NO_SCOPES: Scope[] = [];
 
 /** One call's running attempt, and whatever it is waiting for. How it ends is the loop's business. */
 export class Call<T = unknown> implements CallState {
+  readonly task: Task<T>;
   readonly adapter: Partial<Adapter<T>>;
   readonly policy: Partial<Policy>;
   readonly admission: Admission | undefined;
@@ -49,7 +50,6 @@ export class Call<T = unknown> implements CallState {
   health: Health | undefined;
   /** The last error. */
   error: unknown;
-  readonly #task: Task<T>;
   #timeout: TimeoutError | undefined;
   #waitingSince: number;
   /** The latest wait: how to end it, how to cancel what it waits for, and when to do so. */
@@ -61,7 +61,7 @@ export class Call<T = unknown> implements CallState {
   constructor(task: Task<T>, policy: Partial<Policy>, dependency?: Dependency, first?: Attempt) {
     const adapter: Partial<Adapter<T>> = typeof task === 'function' ? NO_ADAPTER : task;
     const parent = adapter.isBackground || first ? undefined : enclosingScope(policy.signal);
-    this.#task = task;
+    this.task = task;
     this.adapter = adapter;
     this.policy = policy;
     this.parent = parent;
@@ -111,28 +111,23 @@ export class Call<T = unknown> implements CallState {
   /** Makes the next attempt. */
   attempt(permit: Permit | undefined): Promise<T> {
     const { policy, cancellation } = this;
-    const { attemptTimeout } = policy;
+    const { attemptTimeout, hedge } = policy;
+    if (policy.job && !this.attempts) cancellation?.startDeadline(policy.totalTimeout);
     const attempt = new Attempt(++this.attempts, this.parent, permit);
     this.running = attempt;
     this.#cancelWait = this.#endWait = undefined;
     if (this.write) attempt.write = this.write;
     if (policy.idempotent) attempt.hidesWrites = true;
-    if (cancellation || attemptTimeout) attempt.limit(cancellation, attemptTimeout, this.clock);
-    const run = runnerOf(this.#task, policy.until);
-    const argument = typeof this.#task === 'function' ? attempt.context : attempt;
+    if (cancellation || attemptTimeout || hedge)
+      attempt.limit(cancellation, attemptTimeout, this.clock);
+    const run = runnerOf(this.task, policy.until);
+    const argument = typeof this.task === 'function' ? attempt.context : attempt;
     const canTimeOut = attemptTimeout || policy.totalTimeout || cancellation?.scopes.length;
-    if (!canTimeOut || this.adapter.mustSettle) {
-      const outcome = runIn(attempt, run, argument as never);
-      permit?.started?.();
-      return outcome;
-    }
-    return new Promise((resolve, reject) => {
-      attempt.abandon = reject;
-      attempt.operation = runIn(attempt, run, argument as never);
-      permit?.started?.();
-      // Async stack traces follow this chain only if `resolve` is passed as it is.
-      attempt.operation.then(resolve as () => void, reject);
-    });
+    const race = canTimeOut && !this.adapter.mustSettle ? attempt.race() : undefined;
+    const operation = runIn(attempt, run, argument as never);
+    permit?.started?.();
+    const outcome = race ? race(operation) : operation;
+    return hedge && this.attempts === 1 && this.admission ? this.admission.hedge(outcome) : outcome;
   }
 
   /** Ends the running attempt. Its permit is still to be released. */

@@ -27,22 +27,24 @@ export class Cancellation {
     clock: Clock,
     owner: { interrupt(): void },
   ) {
-    const { totalTimeout } = policy;
     this.signals = signalsOf(policy);
     this.scopes = scopes;
     this.#clock = clock;
     this.#owner = owner;
     this.update();
-    if (totalTimeout) {
-      const expire = (): void => {
-        this.expiry ??= 'own';
-        owner.interrupt();
-      };
-      this.#deadline = clock.now() + totalTimeout;
-      this.#cancelTimer = scheduleTimeout(clock, expire, totalTimeout);
-    }
+    if (!policy.job) this.startDeadline(policy.totalTimeout);
     // A scope forgets its abort when it closes, so the call must hear of it at once.
     if (scopes.length) this.listen();
+  }
+
+  startDeadline(totalTimeout: number | undefined): void {
+    if (!totalTimeout) return;
+    const expire = (): void => {
+      this.expiry ??= 'own';
+      this.#owner.interrupt();
+    };
+    this.#deadline = this.#clock.now() + totalTimeout;
+    this.#cancelTimer = scheduleTimeout(this.#clock, expire, totalTimeout);
   }
 
   /** Milliseconds until `totalTimeout` runs out. */

@@ -4,6 +4,12 @@ import type { Health } from '../classify/diagnosis.ts';
 /** What one attempt uses of each `rateLimit` that has a `unit`, such as `{ tokens: 1200 }`. */
 export type Cost = Readonly<Record<string, number>>;
 
+/** The job that a call is an item of. */
+export interface JobControl {
+  /** Why an item that has made so many attempts is to make no more. */
+  refusal(attempts: number): 'aborted' | 'stopped' | undefined;
+}
+
 /** What a limiter is told about the call that wants a permit. */
 export interface PermitRequest {
   /** Attempts that the call has made so far. */
@@ -14,7 +20,11 @@ export interface PermitRequest {
   readonly waited: number;
   readonly held: number;
   /** Its schedule, and whether it has a `fallback`, which bound how long it may be held. */
-  readonly policy: Schedule & { readonly fallback?: unknown; readonly cost?: Cost | undefined };
+  readonly policy: Schedule & {
+    readonly fallback?: unknown;
+    readonly cost?: Cost | undefined;
+    readonly job?: JobControl | undefined;
+  };
 }
 
 /** How an attempt went. */
@@ -25,6 +35,7 @@ export interface Sample {
 }
 
 export const WELL: Sample = { health: 'well' };
+export const NO_EVIDENCE: Sample = { health: 'unknown' };
 
 /** The right to go ahead. It is released exactly once: with no sample if it was not used. */
 export interface Permit {
@@ -73,10 +84,12 @@ export interface Admission {
   /** Milliseconds for which they have held it. */
   readonly timeHeld: number;
   /** Why it is to make no further attempt. */
-  readonly refusal: Refusal | undefined;
+  readonly refusal: Refusal | 'aborted' | undefined;
   /** The permit for the next attempt, or a wait after which to ask again. Nothing if it is refused. */
   acquire(): Permit | Wait<void> | undefined;
   release(permit: Permit, sample: Sample): void;
+  /** The outcome of the call's first attempt, or of a second one begun beside it. */
+  hedge<T>(first: Promise<T>): Promise<T>;
   /** The call is about to wait, and is to be woken if it is refused meanwhile. */
   watch(): void;
   /** The call will make no more attempts. */

@@ -1,5 +1,6 @@
 import type { Schedule } from '../backoff/schedule.ts';
 import { type Clock, systemClock } from './clock.ts';
+import type { JobControl } from './limiter.ts';
 import type { RetryOptions } from './options.ts';
 import {
   assignOptions,
@@ -23,6 +24,10 @@ export interface Policy extends Readonly<RetryOptions<unknown, unknown>> {
   readonly clock: Clock;
   /** The signals that `signal` was laid over, which still count. */
   readonly outerSignals?: readonly AbortSignal[] | undefined;
+  /** Set for an item of `map`, whose `totalTimeout` runs from its first attempt. */
+  readonly job?: JobControl | undefined;
+  /** A traffic option, but the loop must know that an attempt can be cut short by another. */
+  readonly hedge?: boolean | object | undefined;
 }
 
 const FACTOR: Rule = [(value) => isDuration(value) && value >= 1, 'a number, 1 or more'];

@@ -42,6 +42,7 @@ const OUR_NAME: Record<string, string> = {
   breaker: 'createRetrier',
   rateLimit: 'createRetrier',
   share: 'createRetrier',
+  hedge: 'createRetrier',
 };
 
 export function refuse(problem: string): never {

@@ -24,6 +24,7 @@ export interface Limiters {
   readonly watched: Queue<CallState>;
   readonly isStopped: boolean;
   readonly isBreakerOpen: boolean;
+  hedge<T>(call: CallState, first: Promise<T>): Promise<T>;
   callEnded(): void;
 }
 
@@ -38,7 +39,7 @@ export class CallAdmission implements Admission, PermitRequest {
   /** A call made after `stopRetrying` still gets its one attempt. */
   private readonly cameAfterStop: boolean;
   private watching: Entry<CallState> | undefined;
-  private refused: Refusal | undefined;
+  private refused: Admission['refusal'];
   /** Its permit from `calls`, and one from `attempts` that is yet to be used. */
   private place: Permit | undefined;
   private permit: Permit | undefined;
@@ -70,8 +71,9 @@ export class CallAdmission implements Admission, PermitRequest {
     return this.heldBeforeFirst + this.held + this.limited;
   }
 
-  get refusal(): Refusal | undefined {
+  get refusal(): Admission['refusal'] {
     const { limiters } = this;
+    this.refused ??= this.policy.job?.refusal(this.attempts);
     if (limiters.isStopped && (this.attempts || !this.cameAfterStop)) this.refused ??= 'stopped';
     // A permit in hand may be the very probe for which the breaker is refusing others.
     if (!this.permit && limiters.isBreakerOpen) this.refused ??= 'circuit-open';
@@ -95,6 +97,10 @@ export class CallAdmission implements Admission, PermitRequest {
   release(permit: Permit, sample: Sample): void {
     this.limiters.counts.inFlight--;
     permit.release(sample);
+  }
+
+  hedge<T>(first: Promise<T>): Promise<T> {
+    return this.limiters.hedge(this.call, first);
   }
 
   watch(): void {

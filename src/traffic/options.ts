@@ -4,6 +4,7 @@ import {
   BOOLEAN,
   COUNT,
   check,
+  DURATION,
   FINITE_COUNT,
   isAtLeast,
   isDuration,
@@ -95,6 +96,17 @@ export interface TrafficOptions {
   breaker?: boolean | BreakerOptions | undefined;
 }
 
+/** The option of `createRetrier` and `createFetch` that sends a slow call twice. */
+export interface HedgeOptions {
+  /**
+   * Starts a second attempt beside a slow first one, and takes the first success. `after` is how many
+   * milliseconds count as slow; by default, more than about 95% of recent calls took. A retrier must
+   * also be `idempotent`, and `createFetch` hedges only GET, HEAD and QUERY.
+   * @default false
+   */
+  hedge?: boolean | { after?: number | undefined } | undefined;
+}
+
 /** A boolean, or settings that have rules of their own. */
 function switchOr(rules: Rules): Rule {
   return [
@@ -130,3 +142,5 @@ export const TRAFFIC_RULES: Rules = /* @__PURE__ */ (() => ({
     cooldown: TIMEOUT,
   }),
 }))();
+
+export const HEDGE: Rule = /* @__PURE__ */ switchOr({ after: DURATION });

@@ -16,10 +16,6 @@ export class Queue<T> {
     return this.head?.item;
   }
 
-  *[Symbol.iterator](): Iterator<T> {
-    for (let entry = this.head; entry; entry = entry.after) yield entry.item;
-  }
-
   push(item: T): Entry<T> {
     const entry = { item, before: this.tail, after: undefined, waiting: true };
     if (this.tail) this.tail.after = entry;

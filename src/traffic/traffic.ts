@@ -1,3 +1,4 @@
+import type { Call } from '../retry/call.ts';
 import { type Clock, systemClock } from '../retry/clock.ts';
 import { checkCost } from '../retry/cost.ts';
 import { instant } from '../retry/instant.ts';
@@ -7,6 +8,7 @@ import {
   type Dependency,
   type Limiter,
   type Permit,
+  type PermitRequest,
   WELL,
 } from '../retry/limiter.ts';
 import type { TrafficGauge } from '../retry/options.ts';
@@ -15,6 +17,8 @@ import { CallAdmission, type Limiters } from './admission.ts';
 import { Breaker } from './breaker.ts';
 import { LocalBudget } from './budget.ts';
 import { chain, UNLIMITED } from './chain.ts';
+import { hedged } from './hedge.ts';
+import { HedgePolicy } from './hedge-policy.ts';
 import type { RateLimit, TrafficOptions } from './options.ts';
 import { type Load, Pacer } from './pacer.ts';
 import { Queue } from './queue.ts';
@@ -25,7 +29,7 @@ import { Semaphore } from './semaphore.ts';
 export interface Stats {
   /** Calls made so far. */
   calls: number;
-  /** Attempts made so far, other than first ones. */
+  /** Attempts made so far, other than first ones. Hedges count. */
   retries: number;
   /** Calls that have given up so far, with or without a fallback. Aborts are not counted. */
   gaveUp: number;
@@ -58,6 +62,7 @@ export class Traffic implements Dependency, Limiters, Load, TrafficGauge, Traffi
   readonly watched: Queue<CallState> = new Queue();
   readonly limits: readonly RateLimit[];
   readonly counts: Omit<Stats, 'queued'> = { calls: 0, retries: 0, gaveUp: 0, inFlight: 0 };
+  readonly hedging: HedgePolicy | undefined;
   private readonly policy: TrafficPolicy;
   private readonly key: string | undefined;
   private pacer: Pacer | undefined;
@@ -79,6 +84,8 @@ export class Traffic implements Dependency, Limiters, Load, TrafficGauge, Traffi
     if (policy.cost) checkCost(policy.cost, this.limits);
     this.clock = policy.clock;
     if (policy.concurrency) this.calls = new Semaphore(policy.concurrency, MOST_WAITING);
+    if (policy.hedge)
+      this.hedging = new HedgePolicy(Object(policy.hedge).after, () => this.counts.inFlight);
     this.startAfresh();
     policy.observer?.onTraffic?.(this);
   }
@@ -132,7 +139,7 @@ export class Traffic implements Dependency, Limiters, Load, TrafficGauge, Traffi
   }
 
   tryStart(): Permit | undefined {
-    const permit = this.calls ? undefined : this.attempts.tryAcquire?.();
+    const permit = this.calls || this.hedging ? undefined : this.attempts.tryAcquire?.();
     if (permit) {
       this.counts.calls++;
       this.counts.inFlight++;
@@ -151,6 +158,30 @@ export class Traffic implements Dependency, Limiters, Load, TrafficGauge, Traffi
     if (this.timers !== setTimeout && this.clock === systemClock) this.startAfresh();
     if (!call.attempts) this.counts.calls++;
     return new CallAdmission(this, call);
+  }
+
+  hedge<T>(call: CallState, first: Promise<T>): Promise<T> {
+    return hedged(call as Call<T>, first, this.hedging as HedgePolicy, (request) =>
+      this.acquireNow(request),
+    );
+  }
+
+  /** A permit for one more attempt of a call, if one can be had without waiting. */
+  private acquireNow(request: PermitRequest): Permit | undefined {
+    const answer = this.attempts.acquire(request);
+    // Cancelling the wait gives back whatever has been taken for it.
+    if (typeof answer === 'function')
+      answer((late) => typeof late === 'object' && late.release())();
+    if (typeof answer !== 'object') return undefined;
+    this.counts.inFlight++;
+    this.counts.retries++;
+    return {
+      started: () => answer.started?.(),
+      release: (sample) => {
+        this.counts.inFlight--;
+        answer.release(sample);
+      },
+    };
   }
 
   callEnded(): void {
@@ -190,7 +221,8 @@ export class Traffic implements Dependency, Limiters, Load, TrafficGauge, Traffi
     return rate;
   }
 
-  private wakeAll(): void {
+  /** Has every waiting call check whether it is to go on. */
+  wakeAll(): void {
     for (const call of [...this.watched]) call.wake();
   }
 }

@@ -1,0 +1,186 @@
+import { linkSignals } from '../retry/abort.ts';
+import { signalsAround, withLazySignal } from '../retry/attempt.ts';
+import type { JobControl } from '../retry/limiter.ts';
+import { executeOperation } from '../retry/loop.ts';
+import type { AttemptContext } from '../retry/options.ts';
+import { retryInfo } from '../retry/outcome.ts';
+import type { Policy } from '../retry/policy.ts';
+import type { ItemFunction, JobPolicy, Settled } from './map-options.ts';
+import type { Traffic } from './traffic.ts';
+
+/** The most items under way at once, whatever the dependency would take. */
+const MOST_RUNNING = 10_000;
+
+/** A job waits out a server's hint of up to this many milliseconds. */
+const LONGEST_HINT = 3_600_000;
+
+/** The reasons for which every later item would give up too. */
+const DOOMED = /^(no-credit|paced|circuit-open|stopped)$/;
+
+/** Where a job's outcomes go. */
+export interface Sink<I, T> {
+  accept(outcome: Settled<I, T>): void;
+  /** Whether item number `index` may start, or too many outcomes are waiting to be taken. */
+  hasRoom(index: number): boolean;
+}
+
+/** Makes one call for each item. It pulls the next only once the last has started. */
+export class Job<I, T> implements JobControl {
+  /** Why the job has ended early, if it has. */
+  failure: { error: unknown } | undefined;
+  private startsItems = true;
+  private retriesItems = true;
+  private readonly fn: ItemFunction<I, T>;
+  private readonly options: JobPolicy<I>;
+  private readonly policy: Policy;
+  private readonly traffic: Traffic;
+  private readonly sink: Sink<I, T>;
+  private readonly signals: AbortSignal[];
+  private total: number | undefined;
+  private pulled = 0;
+  private done = 0;
+  private failed = 0;
+  /** The index of the item that has been pulled, but is yet to make its first attempt. */
+  private unstarted = -1;
+  private isPulling = true;
+  /** Whether an async source has been asked for an item, and may never give it. */
+  private awaitsSource = false;
+  private resume: (() => void) | undefined;
+  private finish: (() => void) | undefined;
+
+  constructor(fn: ItemFunction<I, T>, options: JobPolicy<I>, traffic: Traffic, sink: Sink<I, T>) {
+    const { maxRetryAfter = options.totalTimeout ?? LONGEST_HINT } = options;
+    this.fn = fn;
+    this.options = options;
+    this.policy = { ...options, maxRetryAfter, job: this };
+    this.traffic = traffic;
+    this.sink = sink;
+    this.signals = signalsAround(options);
+  }
+
+  /** Resolves when no item is left running. Never rejects: `failure` says how it ended. */
+  run(items: Iterable<I> | AsyncIterable<I>): Promise<void> {
+    const { length, size } = items as { length?: unknown; size?: unknown };
+    this.total = [length, size].find((count) => typeof count === 'number');
+    const finished = new Promise<void>((resolve) => {
+      this.finish = resolve;
+    });
+    const unlink = linkSignals(this.signals, (reason) => this.fail(reason, true));
+    this.pull(items)
+      .catch((error) => this.fail(error, false))
+      .then(() => {
+        this.isPulling = false;
+        this.wake();
+      });
+    return finished.finally(unlink);
+  }
+
+  /** Starts no more items. With `atOnce`, those under way also make no more retries. */
+  stop(atOnce: boolean): void {
+    this.startsItems = false;
+    if (atOnce) this.retriesItems = false;
+    this.traffic.wakeAll();
+    this.wake();
+  }
+
+  fail(error: unknown, atOnce: boolean): void {
+    if (this.failure) return;
+    this.failure = { error };
+    this.stop(atOnce);
+  }
+
+  refusal(attempts: number): 'aborted' | 'stopped' | undefined {
+    if (attempts) return this.retriesItems ? undefined : 'stopped';
+    return this.startsItems ? undefined : 'aborted';
+  }
+
+  /** Has the job look again at whether it may go on. */
+  wake(): void {
+    this.resume?.();
+    this.resume = undefined;
+    const hasStopped = !this.isPulling || (this.awaitsSource && !this.startsItems);
+    if (hasStopped && this.done === this.pulled) this.finish?.();
+  }
+
+  private async pull(items: Iterable<I> | AsyncIterable<I>): Promise<void> {
+    if (!this.startsItems) return;
+    if (Symbol.asyncIterator in items) {
+      this.awaitsSource = true;
+      for await (const item of items) {
+        this.awaitsSource = false;
+        if (this.startsItems) this.start(item);
+        while (this.mustWait) await this.change();
+        if (!this.startsItems) break;
+        this.awaitsSource = true;
+      }
+    } else {
+      for (const item of items) {
+        this.start(item);
+        while (this.mustWait) await this.change();
+        if (!this.startsItems) break;
+      }
+    }
+  }
+
+  private get mustWait(): boolean {
+    const most = this.options.concurrency ?? MOST_RUNNING;
+    const isFull = this.pulled - this.done >= most || !this.sink.hasRoom(this.pulled);
+    return this.startsItems && (this.unstarted >= 0 || isFull);
+  }
+
+  private change(): Promise<void> {
+    return new Promise((resolve) => {
+      this.resume = resolve;
+    });
+  }
+
+  private start(item: I): void {
+    const { fn } = this;
+    const index = this.pulled++;
+    this.unstarted = index;
+    const operation = (context: AttemptContext): T | PromiseLike<T> => {
+      this.started(index);
+      return fn(item, withLazySignal({ attempt: context.attempt, index, signal: context }));
+    };
+    this.call(item, operation).then(
+      (value) => this.settle({ item, index, status: 'fulfilled', value }),
+      (reason) => this.settle({ item, index, status: 'rejected', reason }),
+    );
+  }
+
+  private call(item: I, operation: (context: AttemptContext) => T | PromiseLike<T>): Promise<T> {
+    const { costOf } = this.options;
+    try {
+      const own = costOf && ({ cost: costOf(item) } as object);
+      return executeOperation(operation, this.policy, this.traffic, own);
+    } catch (error) {
+      return Promise.reject(error);
+    }
+  }
+
+  private started(index: number): void {
+    if (this.unstarted !== index) return;
+    this.unstarted = -1;
+    this.wake();
+  }
+
+  private settle(outcome: Settled<I, T>): void {
+    const wasWithdrawn =
+      !this.startsItems && this.unstarted === outcome.index && outcome.status === 'rejected';
+    this.done++;
+    if (this.unstarted === outcome.index) this.unstarted = -1;
+    this.wake();
+    if (wasWithdrawn) return;
+    if (outcome.status === 'rejected') {
+      this.failed++;
+      const info = retryInfo(outcome.reason);
+      if (info && (!info.attempts || DOOMED.test(info.reason))) this.fail(outcome.reason, true);
+    }
+    this.sink.accept(outcome);
+    try {
+      this.options.onProgress?.({ done: this.done, failed: this.failed, total: this.total });
+    } catch (error) {
+      this.fail(error, false);
+    }
+  }
+}
