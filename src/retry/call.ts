@@ -73,8 +73,9 @@ export class Call<T = unknown> implements CallState {
     const limits = parent ? openScopes(parent).filter((scope) => scope.isLimited) : NO_SCOPES;
     if (limits.length || policy.signal || policy.totalTimeout) {
       this.cancellation = new Cancellation(policy, limits, this.clock, this);
-      // An outer attempt that times out must hear at once what `shouldRetry` makes of that.
-      if (policy.shouldRetry) this.cancellation.listen();
+      // A scope forgets its abort when it closes, so the call must hear of it at once. And an outer
+      // attempt that times out must hear at once what `shouldRetry` makes of that.
+      if (limits.length || policy.shouldRetry) this.cancellation.listen();
     }
     this.admission = dependency?.admit(this);
   }

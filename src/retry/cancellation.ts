@@ -33,8 +33,6 @@ export class Cancellation {
     this.#owner = owner;
     this.update();
     if (!policy.job) this.startDeadline(policy.totalTimeout);
-    // A scope forgets its abort when it closes, so the call must hear of it at once.
-    if (scopes.length) this.listen();
   }
 
   startDeadline(totalTimeout: number | undefined): void {
