@@ -92,11 +92,14 @@ function conclude(
   const tooShort = ending === 'timeout' && cancellation?.nearestDeadline(!!call.write).scope;
   if (tooShort) tooShort.timedOut = true;
   const info = { reason, attempts, waited, errors, retryAfter, ...adapter.describe?.() };
+  // A call that was not allowed to retry has not spent its schedule.
+  const inner = last?.inner?.scheduleLength;
+  const spent = ending === 'unsafe' ? inner : longestSchedule(policy, inner);
   const outcome = {
     info,
     final: isUnsafe ? ('unsafe' as const) : last?.final,
     saidUnsafe: last?.saidUnsafe,
-    scheduleLength: tooShort ? undefined : longestSchedule(policy, last?.inner?.scheduleLength),
+    scheduleLength: tooShort ? undefined : spent,
   };
   recordOutcome(call.error, outcome, began, parent);
   return info;
