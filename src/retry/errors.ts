@@ -43,14 +43,23 @@ export function isPermanent(error: unknown): error is Error {
  */
 export function copyError(error: unknown, asCause?: boolean): Error {
   if (!isObject(error)) return new Error('The call failed', { cause: error });
-  const copy = Object.setPrototypeOf(new Error(), Object.getPrototypeOf(error));
   const fields = Object.getOwnPropertyDescriptors(error) as PropertyDescriptorMap;
-  // The getters of these may work on the original only, as a DOMException's do.
-  for (const name of ['name', 'message', 'code', 'stack', 'cause']) {
-    const value = name === 'cause' && asCause ? error : (error as Record<string, unknown>)[name];
+  const keep = (name: string, value: unknown): void => {
     const enumerable = !!fields[name]?.enumerable;
-    if (value !== undefined)
-      fields[name] = { value, enumerable, writable: true, configurable: true };
+    fields[name] = { value, enumerable, writable: true, configurable: true };
+  };
+  // Getters may work on the original only, as a DOMException's and those of private fields do.
+  for (let link = error; link && link !== Object.prototype; link = Object.getPrototypeOf(link)) {
+    for (const [name, { get }] of Object.entries(Object.getOwnPropertyDescriptors(link))) {
+      try {
+        if (get) keep(name, Reflect.get(error, name));
+      } catch {
+        // It throws on the copy too.
+      }
+    }
   }
-  return Object.defineProperties(copy, fields);
+  if (asCause) keep('cause', error);
+  // The class comes last, because replacing `stack` can first read the name and the message.
+  const copy = Object.defineProperties(new Error(), fields);
+  return Object.setPrototypeOf(copy, Object.getPrototypeOf(error));
 }
