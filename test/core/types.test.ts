@@ -1,5 +1,9 @@
 // These assertions are the type checker's: tsconfig.json includes this file.
 import { createRetrier, retry, retryStream } from 'dasi';
+import { createFetch } from 'dasi/http';
+import type { MysqlDatabase } from 'dasi/mysql';
+import type { PostgresDatabase } from 'dasi/postgres';
+import type { Locks } from 'dasi/redis';
 import { expect, expectTypeOf, test } from 'vitest';
 
 test('the result is inferred, and fallback widens it', async () => {
@@ -25,6 +29,34 @@ test('the result is inferred, and fallback widens it', async () => {
       yield last;
     }),
   ).toExtend<AsyncIterable<number>>();
+});
+
+test("a declared type does not hide the fallback's result", async () => {
+  const retrier = createRetrier({ fallback: () => null });
+  const load = async () => 1;
+  // @ts-expect-error
+  const run: Promise<number> = retrier.run(load);
+  // @ts-expect-error
+  const wrapped: () => Promise<number> = retrier.wrap(load);
+  // @ts-expect-error
+  const plain: Promise<number> = retry(load, { fallback: () => null });
+  expect(await Promise.all([run, wrapped(), plain])).toEqual([1, 1, 1]);
+
+  const fetch = createFetch({ fallback: () => null });
+  // @ts-expect-error
+  void ((): Promise<Response> => fetch(''));
+  // @ts-expect-error
+  void ((db: PostgresDatabase<null>): Promise<number> => db.transaction(load));
+  // @ts-expect-error
+  void ((db: PostgresDatabase<null>): Promise<object> => db.query(''));
+  // @ts-expect-error
+  void ((db: MysqlDatabase<null>): Promise<number> => db.transaction(load));
+  // @ts-expect-error
+  void ((db: MysqlDatabase<null>): Promise<object> => db.query(''));
+  // @ts-expect-error
+  void ((db: MysqlDatabase<null>): Promise<object> => db.execute(''));
+  // @ts-expect-error
+  void ((locks: Locks<object, null>): Promise<number> => locks.withLock('', load));
 });
 
 test('wrap keeps the arguments and `this`', async () => {

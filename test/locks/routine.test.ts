@@ -1,5 +1,13 @@
 // The routine that both stores share, on virtual time and a store that can be made to misbehave.
-import { CircuitOpenError, permanent, QueueFullError, retry, retryInfo, TimeoutError } from 'dasi';
+import {
+  CircuitOpenError,
+  permanent,
+  QueueFullError,
+  retry,
+  retryInfo,
+  TimeoutError,
+  withScope,
+} from 'dasi';
 import { LockBusyError, LockLostError } from 'dasi/redis';
 import { createVirtualClock, seededRandom } from 'dasi/testing';
 import fc from 'fast-check';
@@ -425,5 +433,38 @@ describe('bad input', () => {
 
   test('createLocks refuses bad options at once', () => {
     expect(() => setUp({ tll: 5 })).toThrow('unknown option tll');
+  });
+});
+
+describe('a lock inside another call', () => {
+  test('that was lost is not run again, whatever is thrown for it', async () => {
+    const { clock, locks, occupy } = setUp({ ttl: 900 });
+    const work = vi.fn(({ signal }) => occupy('a', 5000) && aborted(signal));
+    const operation = () =>
+      locks.withLock('a', work).catch(() => Promise.reject(new Error('mine')));
+    expect(retryInfo(await failure(clock.run(retry(operation, { clock })))).reason).toBe('unsafe');
+    expect(work).toHaveBeenCalledOnce();
+  });
+
+  test("is waited for only until the scope's deadline", async () => {
+    const { clock, locks, occupy } = setUp();
+    occupy('a');
+    await failure(clock.run(withScope({ clock, timeout: 500 }, () => locks.withLock('a', never))));
+    expect(clock.now()).toBeLessThanOrEqual(500);
+  });
+
+  test('stays renewed while work outlives the timeout around it, and is then released', async () => {
+    const { clock, locks, holder } = setUp({ ttl: 900 });
+    let signal: AbortSignal;
+    const work = (lock) => {
+      ({ signal } = lock);
+      return clock.sleep(5000);
+    };
+    const options = { clock, attemptTimeout: 100, maxAttempts: 1 };
+    await failure(clock.run(retry(() => locks.withLock('a', work), options)));
+    await clock.advance(4800);
+    expect([signal.aborted, !!holder('a')]).toEqual([true, true]);
+    await clock.advance(101);
+    expect([holder('a'), clock.pending]).toEqual([undefined, 0]);
   });
 });

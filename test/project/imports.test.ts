@@ -45,6 +45,24 @@ test.each(folders)('%s imports only what it may', (folder) => {
   expect(outward).toEqual([]);
 });
 
+test('no file imports itself by way of others, even for a type', () => {
+  const cycles = [];
+  const visited = new Set();
+  function visit(file, path) {
+    if (path.includes(file)) cycles.push([...path.slice(path.indexOf(file)), file].join(' > '));
+    if (visited.has(file)) return;
+    visited.add(file);
+    for (const { fileName } of ts.preProcessFile(readFileSync(file, 'utf8')).importedFiles) {
+      if (/^\..*\.ts$/.test(fileName)) visit(join(dirname(file), fileName), [...path, file]);
+    }
+  }
+  for (const name of readdirSync('src', { recursive: true })) {
+    if (name.endsWith('.ts')) visit(join('src', name), []);
+  }
+  expect(visited.size).toBeGreaterThan(100);
+  expect(cycles).toEqual([]);
+});
+
 test("the web-standard folders compile without Node's types", () => {
   const { options } = ts.parseJsonConfigFileContent(
     ts.readConfigFile('tsconfig.json', ts.sys.readFile).config,

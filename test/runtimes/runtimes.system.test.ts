@@ -59,22 +59,63 @@ const EXPECTED = {
   postThatStopsTheServer: 'unsafe after 1',
 };
 
+const ONCE = ['unsafe', 1];
+const BY_ERROR_AND_SIGNAL = {
+  fetchError: ONCE,
+  wrappedError: ONCE,
+  unreadableAnswer: ONCE,
+  responseAsCause: ONCE,
+  responseAsField: ONCE,
+  turnedDown: ONCE,
+  timeoutWithSignal: ONCE,
+  timeoutWithDerivedSignal: ONCE,
+  timeoutAfterAnswer: ONCE,
+  generatedKey: ['unsafe', 3],
+  ownKey: ['exhausted', 3],
+  abortedWithString: ['unsafe', 'enough'],
+  idempotent: ['exhausted', 3],
+  permanent: ['permanent', 1],
+  layers: ['nested', 3],
+  sharedError: ['permanent', 3],
+};
+const BY_SCOPE = {
+  ownError: ONCE,
+  timeoutWithoutSignal: ONCE,
+  abandoned: ['exhausted', 0],
+  withScope: ['stopped', 1],
+  withoutScope: ['exhausted', 3],
+};
+const inBoth = (expected) => ({ oneCopy: expected, twoCopies: expected });
+
 let script: string;
+
+async function bundle(entry, globalName) {
+  const { outputFiles } = await build({
+    entryPoints: [entry],
+    alias: { dasi: './src/index.ts', 'dasi/http': './src/http.ts' },
+    bundle: true,
+    platform: 'neutral',
+    format: 'iife',
+    globalName,
+    write: false,
+  });
+  return outputFiles[0].text;
+}
 
 beforeAll(async () => {
   mkdirSync(folder, { recursive: true });
   writeFileSync(join(folder, 'package.json'), JSON.stringify({ private: true, dependencies }));
   await run('npm', ['install', '--prefix', folder, '--no-audit', '--no-fund'], { cwd: folder });
-  const { outputFiles } = await build({
-    entryPoints: ['test/runtimes/smoke.js'],
-    alias: { dasi: './src/index.ts', 'dasi/http': './src/http.ts' },
-    bundle: true,
-    platform: 'neutral',
-    format: 'iife',
-    globalName: 'suite',
-    write: false,
-  });
-  script = outputFiles[0].text;
+  const [smoke, nesting] = ['smoke', 'nesting'].map((name) => `test/runtimes/${name}.js`);
+  // Each bundle holds a copy of dasi.
+  script = `${await bundle(smoke, 'suite')}${await bundle(nesting, 'first')}${await bundle(nesting, 'second')}
+    async function runAll(servers, hasScopes) {
+      return {
+        ...(await suite.smoke(servers)),
+        oneCopy: await first.nesting(first.dasi, servers.api + '/one', hasScopes),
+        twoCopies: await first.nesting(second.dasi, servers.api + '/two', hasScopes),
+      };
+    }`;
 });
 
 test.each([
@@ -86,14 +127,17 @@ test.each([
 ])('%s', async (_, [program, ...args]) => {
   const file = join(folder, 'smoke.mjs');
   const servers = JSON.stringify(await startServers());
-  writeFileSync(file, `${script}console.log(JSON.stringify(await suite.smoke(${servers})));`);
+  writeFileSync(file, `${script}console.log(JSON.stringify(await runAll(${servers}, true)));`);
   // The runtime has to exit by itself, which shows that nothing is left running.
   const { stdout } = await run(join(folder, 'node_modules', program), [...args, file], {
     cwd: folder,
     env: { ...process.env, NO_PROXY: '*', DENO_NO_UPDATE_CHECK: '1', DO_NOT_TRACK: '1' },
     timeout: 120_000,
   });
-  expect(JSON.parse(stdout)).toEqual(EXPECTED);
+  expect(JSON.parse(stdout)).toEqual({
+    ...EXPECTED,
+    ...inBoth({ ...BY_ERROR_AND_SIGNAL, ...BY_SCOPE }),
+  });
 });
 
 test('Chromium', async () => {
@@ -105,8 +149,9 @@ test('Chromium', async () => {
   onTestFinished(() => browser.close());
   const page = await browser.newPage();
   await page.goto(servers.api);
-  expect(await page.evaluate(`${script}suite.smoke(${JSON.stringify(servers)})`)).toEqual({
+  expect(await page.evaluate(`${script}runAll(${JSON.stringify(servers)}, false)`)).toEqual({
     ...EXPECTED,
+    ...inBoth(BY_ERROR_AND_SIGNAL),
     // A browser words every network failure alike.
     badCertificate: 'exhausted after 3',
     redirectLoop: 'exhausted after 3',

@@ -30,7 +30,7 @@ export async function startServers() {
     response.setHeader('connection', 'close');
     const body = await text(request).catch(() => '');
     const [, name = '', script = ''] = request.url.split('/');
-    if (name === 'seen') return response.end(JSON.stringify(seen.get(script)));
+    if (name === 'seen') return response.end(JSON.stringify(seen.get(script) ?? []));
     if (name === 'doomed') return response.end(await start(doomed));
 
     const history = [...(seen.get(name) ?? []), `${request.method} ${body}`.trim()];

@@ -1,0 +1,24 @@
+// This file loads only the core, so scopes do not follow `await` in it.
+import { afterAll, expect, test } from 'vitest';
+import { scopesAreOn } from '../../src/retry/scope.ts';
+import { testGuarantees } from './guarantees.ts';
+import { runScript } from './helpers.ts';
+
+testGuarantees();
+afterAll(() => expect(scopesAreOn()).toBe(false));
+
+test('retry and retriers leave AsyncLocalStorage off, and withScope switches it on', async () => {
+  const { stdout } = await runScript(`
+    const { prototype } = process.getBuiltinModule('node:async_hooks').AsyncLocalStorage;
+    const { run } = prototype;
+    let runs = 0;
+    prototype.run = function (...args) { runs++; return run.apply(this, args); };
+    const flaky = ({ attempt }) => attempt > 1 || Promise.reject('no');
+    const options = { baseDelay: 1, attemptTimeout: 9000 };
+    await retry(() => createRetrier({ breaker: true, concurrency: 2 }).run(flaky, options), options);
+    const before = runs;
+    const { withScope } = await import('${new URL('../../src/index.ts', import.meta.url)}');
+    await withScope({}, () => {});
+    console.log(JSON.stringify([before, runs > 0]));`);
+  expect(JSON.parse(stdout)).toEqual([0, true]);
+});
