@@ -98,10 +98,12 @@ function mayHaveApplied(
  */
 function diagnoseOperation(error: unknown, attempt: Attempt, previous: unknown): Diagnosis {
   const diagnosis = diagnose(error);
+  // dasi's own abort is never stale: the next attempt has a new signal.
   const abort = attempt.abort ? undefined : findInCauses(error, asAbort);
-  const isStale = attempt.staleAbort
-    ? attempt.staleAbort.reason === error
-    : abort && (isThisTurn(attempt.began) || abort === findInCauses(previous, asAbort));
+  const isStale =
+    attempt.staleAbort && !attempt.abort
+      ? attempt.staleAbort.reason === error
+      : abort && (isThisTurn(attempt.began) || abort === findInCauses(previous, asAbort));
   if (isStale) return { ...diagnosis, retryable: false, health: 'unknown' };
   if (abort?.name !== 'AbortError') return diagnosis;
   return { ...diagnosis, health: attempt.number > 1 ? 'timed-out' : 'unknown' };
