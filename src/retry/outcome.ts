@@ -21,6 +21,8 @@ interface Entry extends Outcome {
   readonly began: number;
   readonly ended: number;
   readonly outlastsTurn: boolean;
+  /** Whether an attempt that no scope links to the call may yet be waiting for it. */
+  readonly mayBeAwaited: boolean;
 }
 
 const { latest, byScope, unsafe } = shared('outcomes', () => ({
@@ -52,15 +54,20 @@ export function recordOutcome(
   parent: Scope | undefined,
 ): void {
   if (!isObject(error)) return;
+  const scope = currentScope();
   // Where an outer call may be out of sight, a wasted retry is less harm than a repeated write.
   const outlastsTurn = scopesAreOn()
-    ? !!outcome.saidUnsafe && currentScope() !== undefined
+    ? !!outcome.saidUnsafe && scope !== undefined
     : outcome.final !== 'permanent';
+  // A promise queue runs work in the scope of a caller that has left. Any other call is where it seems.
+  const mayBeAwaited =
+    !scopesAreOn() || outcome.final === 'unsafe' || scope === null || scope?.isOpen === false;
   latest.set(error, {
     ...outcome,
     began,
     ended: nextInSequence(),
     outlastsTurn,
+    mayBeAwaited,
   });
   for (const scope of openScopes(parent)) {
     byScope.set(scope, (byScope.get(scope) ?? new WeakMap()).set(error, outcome));
@@ -70,7 +77,7 @@ export function recordOutcome(
 /** Lets `own`, which an adapter hands over in place of `error`, stand for the same outcome. */
 export function shareOutcome(error: unknown, own: object): void {
   const entry = latest.get(error as object);
-  if (entry) latest.set(own, { ...entry, outlastsTurn: true });
+  if (entry) latest.set(own, { ...entry, outlastsTurn: true, mayBeAwaited: true });
 }
 
 /**
@@ -101,6 +108,7 @@ export function innerOutcome(error: unknown, attempt?: Attempt): Outcome | undef
  * rejection must have come straight up. An attempt may also have joined a write already under way.
  */
 function mayBeInside(entry: Entry, attempt: Attempt): boolean {
+  if (!entry.mayBeAwaited) return false;
   if (!isThisTurn(entry.ended)) return entry.outlastsTurn && entry.began > attempt.began;
   return (entry.saidUnsafe ? entry.ended : entry.began) > attempt.began;
 }
