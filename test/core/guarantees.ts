@@ -1,5 +1,12 @@
 // What holds whether or not scopes follow `await`. One test file runs it each way.
-import { createRetrier, permanent, retry, retryInfo, withoutScope } from 'dasi';
+import {
+  type AttemptContext,
+  createRetrier,
+  permanent,
+  retry,
+  retryInfo,
+  withoutScope,
+} from 'dasi';
 import { createVirtualClock } from 'dasi/testing';
 import { describe, expect, test, vi } from 'vitest';
 import { failing, heapInUse, never, rejection, throwing, track } from './helpers.ts';
@@ -118,7 +125,7 @@ export function testGuarantees() {
         { maxAttempts: 1 },
       );
       const clock = createVirtualClock();
-      let copy;
+      let copy: AttemptContext;
       const operation = (context) => {
         copy = { ...context };
         return never();
@@ -159,6 +166,14 @@ export function testGuarantees() {
         retry(never, { clock, signal: AbortSignal.abort(reason), totalTimeout: 9 });
       expect(await rejection(retry(inner, { clock, attemptTimeout: 50 }))).toBe(reason);
       expect(clock.pending).toBe(0);
+    });
+
+    test('a call that a timed-out attempt makes at once does not make the timeout final', async () => {
+      const clock = createVirtualClock();
+      const operation = ({ signal }) =>
+        new Promise(() => signal.addEventListener('abort', () => track(retry(never, { signal }))));
+      const error = await rejection(clock.run(retry(operation, { clock, attemptTimeout: 50 })));
+      expect(retryInfo(error)).toMatchObject({ reason: 'exhausted', attempts: 8 });
     });
 
     test('an operation that times itself out by aborting is retried', async () => {

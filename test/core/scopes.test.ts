@@ -1,5 +1,13 @@
 import { getEventListeners } from 'node:events';
-import { createRetrier, retry, retryInfo, TimeoutError, withoutScope, withScope } from 'dasi';
+import {
+  createRetrier,
+  permanent,
+  retry,
+  retryInfo,
+  TimeoutError,
+  withoutScope,
+  withScope,
+} from 'dasi';
 import { createFetch } from 'dasi/http';
 import { createVirtualClock } from 'dasi/testing';
 import { describe, expect, test, vi } from 'vitest';
@@ -178,7 +186,7 @@ describe('a write in doubt', () => {
 
   test('is unsafe for each caller of a batch that sent it', async () => {
     const { clock, common, post, ending } = setUp();
-    let batch;
+    let batch: Promise<Response>;
     const load = () => (batch ??= withoutScope(() => clock.sleep(1).then(() => post('cut'))));
     const callers = [1, 2, 3].map(() => ending(retry(load, common)));
     expect(await Promise.all(callers)).toEqual(Array(3).fill('unsafe after 1'));
@@ -209,6 +217,53 @@ describe('a write in doubt', () => {
     expect(await ending(retry(operation, common))).toBe('exhausted after 8');
   });
 });
+
+test.for(['permanent', 'turned down'])(
+  'a call that is %s does not affect a slower one with the same error',
+  async (reason) => {
+    const { clock, common } = setUp();
+    const shared = new Error('shared');
+    const gate = clock.sleep(10).then(() => Promise.reject(shared));
+    const slower = async ({ attempt }) => {
+      if (attempt > 1) return attempt;
+      await gate.finally(async () => {
+        for (let step = 0; step < 50; step++) await undefined;
+      });
+    };
+    const bystander = retry(slower, common);
+    const fail = () =>
+      gate.catch(() => Promise.reject(reason === 'permanent' ? permanent(shared) : shared));
+    track(retry(fail, { ...common, maxAttempts: 20, shouldRetry: () => reason === 'permanent' }));
+    expect(await clock.run(bystander)).toBe(2);
+  },
+);
+
+test.for([(job) => job(), withoutScope])(
+  'behind a promise queue, permanent() ends the outer call and attempts do not multiply: %#',
+  async (run) => {
+    const { clock, common } = setUp();
+    const jobs = [];
+    async function drain() {
+      for (; jobs.length; jobs.shift()) await jobs[0]();
+    }
+    const enqueue = (job) =>
+      new Promise((resolve, reject) => {
+        if (jobs.push(() => run(job).then(resolve, reject)) === 1) drain();
+      });
+    const operations = [
+      failing(),
+      vi.fn(() => Promise.reject(permanent(new Error('no')))),
+      failing(),
+    ];
+    const calls = operations.map((operation) =>
+      rejection(
+        retry(() => enqueue(() => retry(() => clock.sleep(1).then(operation), common)), common),
+      ),
+    );
+    await clock.run(Promise.all(calls));
+    expect(operations.map(({ mock }) => mock.calls.length)).toEqual([8, 1, 8]);
+  },
+);
 
 describe('idempotent', () => {
   test.for(['500', 'cut', 'slow'])('lifts the rule for a call that meets %s', async (script) => {
@@ -261,7 +316,7 @@ describe('an attempt', () => {
     'binds nothing once it %s and has settled',
     async (how) => {
       const { clock, common, post } = setUp();
-      let later;
+      let later: Promise<Response>;
       const operation = async () => {
         later = clock.sleep(500).then(() => post('429,200'));
         if (how === 'times out') await clock.sleep(100);
@@ -372,7 +427,7 @@ describe('withScope', () => {
 
   test('binds neither what outlives it nor what runs withoutScope', async () => {
     const { clock, get } = setUp();
-    let later;
+    let later: Promise<Response>;
     const response = await clock.run(
       withScope({ clock, timeout: 0 }, () => {
         later = clock.sleep(2000).then(() => get('503,201'));

@@ -11,7 +11,7 @@ import { failing, never } from '../core/helpers.ts';
 
 function setUp(options = {}) {
   const clock = createVirtualClock();
-  const moves = {};
+  const moves = new Map();
   const delays = [];
   const fetch = createFetch({
     clock,
@@ -39,13 +39,16 @@ function setUp(options = {}) {
     worker.handle({
       ...{ message, attempt: 1, recounted: 0, waited: 0, roundUp: (delay) => delay },
       signal: new AbortController().signal,
-      acknowledge: () => void (moves[message] ??= 'acknowledged'),
-      redeliver: async (delay) => void (delays.push(delay) && (moves[message] = 'redelivered')),
-      deadLetter: async () => void (moves[message] = 'dead'),
+      acknowledge: () => void moves.set(message, moves.get(message) ?? 'acknowledged'),
+      redeliver: async (delay) => {
+        delays.push(delay);
+        moves.set(message, 'redelivered');
+      },
+      deadLetter: async () => void moves.set(message, 'dead'),
     });
   const outcomes = async (...names) => {
     await clock.run(Promise.all(names.map(deliver)));
-    return names.map((name) => moves[name] ?? 'released');
+    return names.map((name) => moves.get(name) ?? 'released');
   };
   return { clock, worker, delays, outcomes };
 }
@@ -75,7 +78,7 @@ test.for([
 
 test('a consumer does not belong to the scope that it was made in', async () => {
   const { clock, worker, outcomes } = setUp();
-  let handled;
+  let handled: Promise<string[]>;
   const subscribe = async () => {
     handled = retry(failing(1), { clock }).then(() => outcomes('flaky'));
     return async () => {};
