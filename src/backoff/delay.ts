@@ -3,6 +3,9 @@ import { attemptLimit, type Schedule } from './schedule.ts';
 /** Callers told to wait for a time come back within this share of it afterwards. */
 const HINT_SPREAD = 0.5;
 
+/** A longer hint spreads them no wider than one of this many milliseconds. */
+const LONGEST_SPREAD_HINT = 60_000;
+
 /** Waits past this many are taken to repeat, so that an endless schedule can be summed. */
 const SUMMED_WAITS = 1000;
 
@@ -41,7 +44,10 @@ export function delayBefore(
     to = Math.min(high * target, cap);
   }
 
-  const spread = Math.min(hint * Math.min(high - low, 1), Math.max(timeLeft - hint, 0));
+  const spread = Math.min(
+    Math.min(hint, LONGEST_SPREAD_HINT) * Math.min(high - low, 1),
+    Math.max(timeLeft - hint, 0),
+  );
   const afterHint = hint + HINT_SPREAD * spread;
   from = Math.max(from, minDelay, hint);
   to = Math.max(to, from, afterHint);

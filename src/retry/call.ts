@@ -46,6 +46,8 @@ export class Call<T = unknown> implements CallState {
   /** The permit of the latest attempt, until it is known how that went. */
   permit: Permit | undefined;
   attempts = 0;
+  /** Those of them that only met the limit that the pacer was searching for, and so do not count. */
+  excused = 0;
   waited: number;
   health: Health | undefined;
   /** The last error. */
@@ -145,7 +147,8 @@ export class Call<T = unknown> implements CallState {
     const { permit } = this;
     this.permit = undefined;
     this.health = sample.health;
-    if (permit) this.admission?.release(permit, sample);
+    const wasSearch = permit && this.admission?.release(permit, sample);
+    if (wasSearch && !this.policy.maxAttempts) this.excused++;
   }
 
   succeed(value: T): T {

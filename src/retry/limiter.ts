@@ -22,6 +22,7 @@ export interface PermitRequest {
   /** Its schedule, and whether it has a `fallback`, which bound how long it may be held. */
   readonly policy: Schedule & {
     readonly fallback?: unknown;
+    readonly maxRetryAfter?: number | undefined;
     readonly cost?: Cost | undefined;
     readonly job?: JobControl | undefined;
   };
@@ -45,7 +46,8 @@ export interface Permit {
   readonly queued?: number;
   /** Its attempt has just begun. */
   started?(): void;
-  release(sample?: Sample): void;
+  /** True if the attempt failed only because the limiter was still searching for the limit. */
+  release(sample?: Sample): unknown;
 }
 
 export type Refusal = 'paced' | 'queue-full' | 'circuit-open' | 'stopped';
@@ -87,7 +89,7 @@ export interface Admission {
   readonly refusal: Refusal | 'aborted' | undefined;
   /** The permit for the next attempt, or a wait after which to ask again. Nothing if it is refused. */
   acquire(): Permit | Wait<void> | undefined;
-  release(permit: Permit, sample: Sample): void;
+  release(permit: Permit, sample: Sample): unknown;
   /** The outcome of the call's first attempt, or of a second one begun beside it. */
   hedge<T>(first: Promise<T>): Promise<T>;
   /** The call is about to wait, and is to be woken if it is refused meanwhile. */

@@ -155,7 +155,8 @@ function decideFor(
   lastDelay: number,
   isLast?: boolean,
 ): number | Ending {
-  const { cancelled, attempts } = call;
+  const { cancelled } = call;
+  const attempts = Math.max(call.attempts - call.excused, 1);
   // An abort must not hide the news that the work may have been applied.
   if (cancelled === 'aborted' && final !== 'unsafe') return cancelled;
   if (cancelled) return final ?? cancelled;

@@ -94,9 +94,9 @@ export class CallAdmission implements Admission, PermitRequest {
     return permit;
   }
 
-  release(permit: Permit, sample: Sample): void {
+  release(permit: Permit, sample: Sample): unknown {
     this.limiters.counts.inFlight--;
-    permit.release(sample);
+    return permit.release(sample);
   }
 
   hedge<T>(first: Promise<T>): Promise<T> {

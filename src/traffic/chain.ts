@@ -51,7 +51,7 @@ function combine(held: Permit, next: Permit | Refusal): Permit | Refusal {
     },
     release(sample) {
       next.release(sample);
-      held.release(sample);
+      return held.release(sample);
     },
   };
 }

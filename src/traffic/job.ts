@@ -6,13 +6,11 @@ import type { AttemptContext } from '../retry/options.ts';
 import { retryInfo } from '../retry/outcome.ts';
 import type { Policy } from '../retry/policy.ts';
 import type { ItemFunction, JobPolicy, Settled } from './map-options.ts';
+import { JOB_MAX_RETRY_AFTER } from './pacing/patience.ts';
 import type { Traffic } from './traffic.ts';
 
 /** The most items under way at once, whatever the dependency would take. */
 const MOST_RUNNING = 10_000;
-
-/** A job waits out a server's hint of up to this many milliseconds. */
-const LONGEST_HINT = 3_600_000;
 
 /** The reasons for which every later item would give up too. */
 const DOOMED = /^(no-credit|paced|circuit-open|stopped)$/;
@@ -49,7 +47,7 @@ export class Job<I, T> implements JobControl {
   private finish: (() => void) | undefined;
 
   constructor(fn: ItemFunction<I, T>, options: JobPolicy<I>, traffic: Traffic, sink: Sink<I, T>) {
-    const { maxRetryAfter = options.totalTimeout ?? LONGEST_HINT } = options;
+    const { maxRetryAfter = options.totalTimeout ?? JOB_MAX_RETRY_AFTER } = options;
     this.fn = fn;
     this.options = options;
     this.policy = { ...options, maxRetryAfter, job: this };

@@ -20,14 +20,13 @@ import type { Share } from './share.ts';
 /** Bounds on the pacer's queue. */
 export interface PacingOptions {
   /**
-   * The longest that one call is held, all its retries together, in milliseconds. One that has a
-   * `fallback` is never held beyond its own schedule.
-   * @default the longer of 30_000 and the call's whole schedule
+   * The longest that one call is held, all its waits together, in milliseconds.
+   * @default none while the backlog drains; 30_000 or more while the dependency is down
    */
   maxWait?: number | undefined;
   /**
    * The most calls held at once. One more gives up as `'paced'`.
-   * @default 10_000
+   * @default 1_000_000
    */
   maxQueued?: number | undefined;
 }
@@ -68,8 +67,7 @@ export interface RateLimit {
 /** Options for the state that the calls to one dependency share. */
 export interface TrafficOptions {
   /**
-   * After its own backoff, a retry waits until the dependency shows that it can take it. First
-   * attempts are never held.
+   * Attempts go as fast as the dependency shows that it can take them. `false` is plain backoff.
    * @default true
    */
   pacing?: boolean | PacingOptions | undefined;

@@ -1,208 +1,302 @@
-import { scheduleLength } from '../backoff/delay.ts';
-import { isUnwell } from '../classify/diagnosis.ts';
 import type { Clock } from '../retry/clock.ts';
-import type { Limiter, Permit, PermitRequest, Refusal, Sample, Wait } from '../retry/limiter.ts';
+import {
+  type Limiter,
+  NO_EVIDENCE,
+  type Permit,
+  type PermitRequest,
+  type Refusal,
+  type Sample,
+  type Wait,
+} from '../retry/limiter.ts';
 import type { PacingOptions } from './options.ts';
+import { type Attempt, Pace } from './pacing/pace.ts';
+import { fallbackWait, type Held, Patience } from './pacing/patience.ts';
+import { RUN } from './pacing/rate.ts';
+import { PATIENCE, SECOND } from './pacing/times.ts';
 import { type Entry, Queue } from './queue.ts';
-import { RetryWindow, type Start } from './window.ts';
 
-/** While all is well, timings thin out to one attempt in this many: one costs as much as four calls. */
-const SAMPLE_EVERY = 256;
+/** While all is well, timings thin out to one attempt in this many: each costs a clock read. */
+const TIME_EVERY = 256;
 
-/** While it is down, first attempts stand in for probes, all but one in this many. */
-const PROBE_EVERY = 100;
+const MAX_QUEUED = 1_000_000;
 
-/** Calls with fewer attempts go first, so hopeless ones cannot starve the rest. Up to this many. */
-const RANKS = 4;
+/** Calls in one lane give up in the order they came. Those from `RETRIES` on are by attempts. */
+const JOBS = 0;
+const FALLBACKS = 1;
+const CALLS = 2;
+const RETRIES = 3;
+const LANES = 6;
 
-/** How long, in milliseconds, a retry that is due waits for a success to go in after. */
-const TURN_WAIT = 200;
-
-/**
- * A retry stops taking up room once an attempt begun this many milliseconds after it has succeeded:
- * it is long work, not a sign of a queue.
- */
-const OVERTAKEN = 1000;
-
-/** After this many milliseconds with no call, the trouble that it saw says nothing about now. */
-const MEMORY = 30_000;
-
-/** What the pacer needs to know about the other calls. */
-export interface Load {
-  /** Calls that have begun their attempts and not yet ended. */
-  readonly inProgress: number;
-  /** Whether the next attempt to succeed will hand its place to a new call. */
-  readonly crowded: boolean;
+interface Waiter extends Held {
+  readonly done: (result: Permit | Refusal) => void;
+  readonly lane: Queue<Waiter>;
+  entry: Entry<Waiter> | undefined;
+  cancelTimer: (() => void) | undefined;
 }
 
-/** Holds retries, and lets them go as the window allows. */
+/** The one queue that every attempt passes. `Pace` says how fast it drains. */
 export class Pacer implements Limiter {
   queued = 0;
-  private readonly lines = Array.from({ length: RANKS }, () => new Queue<() => void>());
-  private window = new RetryWindow();
-  /** When each retry that takes up room in the window was let go. */
-  private readonly inFlight = new Queue<number>();
+  private queuedRetries = 0;
+  private readonly lanes = Array.from({ length: LANES }, () => new Queue<Waiter>());
   private readonly options: PacingOptions;
-  private readonly load: Load;
   private readonly clock: Clock;
   private readonly random: () => number;
-  /** Whether the window has filled up since the last failure, so that most attempts can be ignored. */
-  private calm = true;
-  private untilSample = 0;
-  private lastEndAt = 0;
-  private sinceProbe = 0;
-  private lastSentAt = -Infinity;
-  /** Multiplies the gap, so that processes do not fall into step. */
-  private stretch = 1;
-  private timerDue = Infinity;
+  private pace: Pace;
+  private patience = new Patience();
+  /** Below this many in flight, attempts get the shared permit. It is 0 unless all is well. */
+  private calmLimit = 0;
+  /** Attempts that have had the shared permit since the clock was read, and how many may. */
+  private untimed = 0;
+  private mostUntimed = 0;
+  private activeAt = -Infinity;
+  private isDraining = false;
+  private timerAt = Infinity;
   private cancelTimer: (() => void) | undefined;
-  private readonly untimed: Permit = {
-    release: (sample) => {
-      if (!this.calm || sample?.health !== 'well') this.learn(sample, undefined, undefined);
+
+  private readonly sharedPermit: Permit = {
+    release: (sample = NO_EVIDENCE) => {
+      if (!this.calmLimit || sample.health !== 'well' || sample.quota)
+        return this.release(undefined, sample);
+      this.pace.inFlight--;
+      return false;
     },
   };
 
-  constructor(options: PacingOptions, load: Load, clock: Clock, random: () => number) {
+  constructor(options: PacingOptions, clock: Clock, random: () => number) {
     this.options = options;
-    this.load = load;
     this.clock = clock;
     this.random = random;
+    this.pace = new Pace(0, random);
   }
 
   acquire(request: PermitRequest): Permit | Refusal | Wait<Permit | Refusal> {
-    return isUnwell(request.health) ? this.acquireRetry(request) : this.grant(request, false);
+    return (request.attempts ? undefined : this.tryAcquire()) ?? this.admit(request);
   }
 
   tryAcquire(): Permit | undefined {
-    return this.calm && this.untilSample-- > 1 ? this.untimed : undefined;
+    if (this.pace.inFlight >= this.calmLimit || this.untimed >= this.mostUntimed) return undefined;
+    this.untimed++;
+    this.pace.inFlight++;
+    return this.sharedPermit;
   }
 
-  private acquireRetry(request: PermitRequest): Permit | Refusal | Wait<Permit | Refusal> {
-    // New calls can take all that a rate limit has. A retry beats them by going in just ahead of one.
-    const losingOut = request.attempts > 1 && this.load.crowded;
-    if (!this.queued && !losingOut && this.window.hasRoom(this.inFlight.size)) {
-      return this.grant(request, true);
-    }
-    if (this.queued >= (this.options.maxQueued ?? 10_000)) return 'paced';
-    return (done) => this.enqueue(request, done);
+  /** Another process that shares the dependency was asked to wait `wait` milliseconds. */
+  hear(wait: number): void {
+    const now = this.now();
+    this.pace.hear(now, wait);
+    this.calmLimit = 0;
   }
 
-  private grant(request: PermitRequest, takesRoom: boolean, isLast = false): Permit {
-    const isTimed = !this.calm || --this.untilSample <= 0;
-    if (!isTimed && !takesRoom) return this.untimed;
-    const sent = takesRoom ? this.inFlight.push(this.clock.now()) : undefined;
-    const start = isTimed ? this.startTiming(request) : undefined;
-    return { isLast, release: (sample) => this.learn(sample, start, sent) };
-  }
-
-  private startTiming({ attempts }: PermitRequest): Start {
+  /** Reads the clock, and catches up with what has happened since it was last read. */
+  private now(): number {
     const now = this.clock.now();
-    this.untilSample = Math.min(this.window.successes, SAMPLE_EVERY);
-    const idle = !attempts && this.load.inProgress === 1 && now - this.lastEndAt > MEMORY;
-    if (idle && !this.calm) this.window = new RetryWindow();
-    const start = this.window.start(now);
-    if (this.window.down && ++this.sinceProbe < PROBE_EVERY) this.lastSentAt = now;
-    if (this.queued) this.setTimer();
-    return start;
-  }
-
-  private learn(
-    sample: Sample | undefined,
-    start: Start | undefined,
-    sent: Entry<number> | undefined,
-  ): void {
-    const { window } = this;
-    const health = sample?.health;
-    if (start || isUnwell(health)) this.lastEndAt = this.clock.now();
-    const end = this.lastEndAt;
-    if (health === 'well') {
-      window.succeeded(start, end, !!sent);
-      if (start) this.forgetSentBefore(start.time - OVERTAKEN);
-      if (window.limitTo(this.load.inProgress) && !this.queued) {
-        window.recovered();
-        this.calm = true;
-      }
-    } else if (isUnwell(health)) {
-      this.calm = false;
-      window.failed(start, end, !!sent, health === 'timed-out');
+    if (this.patience.noticeFreeze(now, this.timerAt)) this.timerAt = now;
+    const isIdle = !this.pace.inFlight && !this.queued && !this.untimed;
+    // A clock goes back when a test replaces it.
+    const isStale = now < this.activeAt || now > this.activeAt + 2 * PATIENCE;
+    if (isIdle && isStale && (now < this.activeAt || this.pace.serverWait(now).until <= now)) {
+      this.pace = new Pace(now, this.random);
+      this.patience = new Patience();
+      this.calmLimit = 0;
     }
-    if (sent) this.inFlight.remove(sent);
-    if (!this.queued) return;
-    this.fillWindow();
-    if (health === 'well' && this.load.crowded && this.clock.now() >= this.nextDue) this.sendNext();
+    if (this.untimed) this.pace.count(now, this.untimed);
+    this.untimed = 0;
+    this.activeAt = now;
+    return now;
   }
 
-  private enqueue(request: PermitRequest, done: (answer: Permit | Refusal) => void): () => void {
-    const { clock, window } = this;
-    const { successes } = window;
-    const line = this.lines[Math.min(request.attempts, RANKS) - 1] as Queue<() => void>;
+  private admit(request: PermitRequest): Permit | Refusal | Wait<Permit | Refusal> {
+    const now = this.now();
+    const { pace } = this;
+    const isRetry = failuresOf(request) > 0;
+    let at = Infinity;
+    if (this.queued === (isRetry ? 0 : this.queuedRetries)) {
+      at = isRetry ? pace.retryAt(request.attempts) : now;
+      if (at <= now) at = pace.readyAt(now, isRetry, request.policy.job ? 'job' : 'call');
+    }
+    if (at <= now) return this.grant(now, request, false);
+    this.calmLimit = 0;
+    if (this.queued >= (this.options.maxQueued ?? MAX_QUEUED) && !request.policy.job) {
+      return isRetry ? 'paced' : 'queue-full';
+    }
+    return (done) => this.join(now, at, request, done);
+  }
 
-    const leave = (): void => {
-      if (!line.remove(entry)) return;
-      this.queued--;
-      cancelTimeUp();
-      this.setTimer();
+  private grant(now: number, request: PermitRequest, isLast: boolean): Permit {
+    const attempt = this.pace.send(now, failuresOf(request));
+    return { isLast, release: (sample = NO_EVIDENCE) => this.release(attempt, sample) };
+  }
+
+  private release(attempt: Attempt | undefined, sample: Sample): boolean {
+    const now = this.now();
+    const { pace, patience, queued } = this;
+    const wasTooMuch = pace.end(now, attempt, sample, queued);
+    patience.ended(now, sample);
+    if (sample.health === 'well') {
+      if (queued === this.queuedRetries) pace.relax(attempt, queued);
+      this.mostUntimed = Math.min(this.mostUntimed + 1, TIME_EVERY);
+    } else if (sample.health !== 'unknown') {
+      this.mostUntimed = 0;
+    }
+    this.calmLimit = queued ? 0 : pace.calmLimit(now);
+    if (queued) this.drain(now);
+    // The last calls of a backlog still meet the limit, but one that always fails must end.
+    const mayMeetLimit = sample.health === 'throttled' || (attempt?.failures ?? 0) < 2 * RUN;
+    const isBacklog = queued > 0 || (pace.isBulk && mayMeetLimit);
+    return wasTooMuch && isBacklog && !patience.isDown(now);
+  }
+
+  private join(now: number, at: number, request: PermitRequest, done: Waiter['done']): () => void {
+    const index = laneOf(request);
+    const lane = this.lanes[index] as Queue<Waiter>;
+    const waiter: Waiter = {
+      request,
+      since: this.patience.awake(now),
+      schedule: undefined,
+      done,
+      lane,
+      entry: undefined,
+      cancelTimer: undefined,
     };
-    const send = (isLast = false): void => {
-      this.lastSentAt = clock.now();
-      this.sinceProbe = 0;
-      this.stretch = 0.5 + this.random();
-      leave();
-      done(this.grant(request, true, isLast));
-    };
-    const cancelTimeUp = clock.schedule(() => {
-      // Calls run out of time in crowds, and their last attempts could start the overload anew.
-      if (window.successes > successes && !window.nearTimeout) return send(true);
-      leave();
-      done('paced');
-    }, this.longestHold(request));
-    const entry = line.push(send);
-    // After a quiet spell the next retry is due now, not in the past.
-    const gapAgo = clock.now() - window.gap * this.stretch;
-    if (!this.queued) this.lastSentAt = Math.max(this.lastSentAt, gapAgo);
+    waiter.entry = lane.push(waiter);
     this.queued++;
-    this.calm = false;
-    this.setTimer();
-    return leave;
+    if (index >= RETRIES) this.queuedRetries++;
+    this.patience.changed(now, 1, !request.attempts && !request.policy.job);
+    const hasFallback = index >= RETRIES && request.policy.fallback !== undefined;
+    const { maxWait = Infinity } = this.options;
+    const longest = Math.min(maxWait, hasFallback ? fallbackWait(waiter) : Infinity);
+    if (longest < Infinity) this.limitWait(now, waiter, longest - request.held);
+    if (lane.size === 1) this.wakeBy(now, Math.min(at, now + this.timeLeft(now, waiter)));
+    return () => void this.leave(waiter);
   }
 
-  private longestHold({ policy, waited, held }: PermitRequest): number {
-    const schedule = scheduleLength(policy);
-    const left = (this.options.maxWait ?? Math.max(30_000, schedule)) - held;
-    return Math.max(policy.fallback ? Math.min(left, schedule - waited) : left, 0);
-  }
-
-  private forgetSentBefore(time: number): void {
-    while ((this.inFlight.first ?? Infinity) < time) this.inFlight.shift();
-  }
-
-  private fillWindow(): void {
-    while (this.queued && this.window.hasRoom(this.inFlight.size)) this.sendNext();
-    this.setTimer();
-  }
-
-  private sendNext(): void {
-    this.lines.find((line) => line.size)?.first?.();
-  }
-
-  private get nextDue(): number {
-    return this.lastSentAt + this.window.gap * this.stretch;
-  }
-
-  /** The timer sends what the window has no room for, one retry in each gap. */
-  private setTimer(): void {
-    // In a crowd the retry should go with the next success, and the timer is only a fallback.
-    const due = this.queued ? this.nextDue + (this.load.crowded ? TURN_WAIT : 0) : Infinity;
-    if (due === this.timerDue) return;
-    this.cancelTimer?.();
-    this.timerDue = due;
-    if (due === Infinity) return;
-    this.cancelTimer = this.clock.schedule(
+  /** Sets a timer of its own for a call whose limit may come before that of those ahead of it. */
+  private limitWait(now: number, waiter: Waiter, longest: number): void {
+    const left = (time: number): number => waiter.since + longest - this.patience.awake(time);
+    waiter.cancelTimer = this.clock.schedule(
       () => {
-        this.timerDue = Infinity;
-        this.sendNext();
+        const later = this.now();
+        if (left(later) > SECOND) this.limitWait(later, waiter, longest);
+        else this.giveUp(later, waiter);
       },
-      Math.max(due - this.clock.now(), 0),
+      Math.max(left(now), 0),
     );
   }
+
+  private leave(waiter: Waiter): Waiter {
+    if (!waiter.entry) return waiter;
+    waiter.lane.remove(waiter.entry);
+    waiter.entry = undefined;
+    waiter.cancelTimer?.();
+    if (laneOf(waiter.request) >= RETRIES) this.queuedRetries--;
+    if (--this.queued === 0) this.clearTimer();
+    return waiter;
+  }
+
+  private timeLeft(now: number, waiter: Waiter): number {
+    const { patience, pace } = this;
+    const own = this.options.maxWait === undefined ? patience.left(now, waiter, pace) : Infinity;
+    return Math.min(own, patience.leftOfServerWait(now, waiter, pace));
+  }
+
+  /** A retry gets one last attempt if others have been succeeding, and nothing else holds it. */
+  private giveUp(now: number, waiter: Waiter): void {
+    const { request, since, done } = this.leave(waiter);
+    const isWorthTrying = request.attempts > 0 && this.patience.succeededAt >= since;
+    const isFree = isWorthTrying && !this.pace.isSlowed && this.pace.serverWait(now).until <= now;
+    done(isFree ? this.grant(now, request, true) : 'paced');
+  }
+
+  private drain(now: number): void {
+    // `done` may release a permit, and the loops below see the effect of that anyway.
+    if (this.isDraining) return;
+    this.isDraining = true;
+    try {
+      const giveUpAt = this.dropExpired(now);
+      this.wakeBy(now, Math.min(giveUpAt, this.sendReady(now)));
+    } finally {
+      this.isDraining = false;
+    }
+  }
+
+  /** Gives the time at which the next call will give up. */
+  private dropExpired(now: number): number {
+    let soonest = Infinity;
+    for (const lane of this.lanes) {
+      for (let waiter = lane.first; waiter; waiter = lane.first) {
+        const left = this.timeLeft(now, waiter);
+        if (left > 0) {
+          soonest = Math.min(soonest, now + left);
+          break;
+        }
+        this.giveUp(now, waiter);
+      }
+    }
+    return soonest;
+  }
+
+  /** Gives the time at which the next call may go. */
+  private sendReady(now: number): number {
+    const { pace } = this;
+    for (;;) {
+      const retry = this.oldestRetry();
+      const retryAt = retry ? pace.retryAt(retry.request.attempts) : Infinity;
+      // A call that has failed before makes a poor probe.
+      const defers = pace.isProbing && this.queued > this.queuedRetries;
+      const waiter = this.oldest(retryAt <= now && !defers ? retry : undefined);
+      if (!waiter) return retryAt;
+      const { request } = waiter;
+      const at = pace.readyAt(now, failuresOf(request) > 0, request.policy.job ? 'job' : 'queue');
+      if (at > now) return at;
+      this.patience.changed(now, -1, false);
+      this.leave(waiter).done(this.grant(now, request, false));
+    }
+  }
+
+  /** Those with the fewest attempts go first, so that hopeless calls cannot starve the rest. */
+  private oldestRetry(): Waiter | undefined {
+    return this.lanes.find((lane, index) => index >= RETRIES && lane.size)?.first;
+  }
+
+  /** The call that has waited longest, of `retry` and those that need no retry budget. */
+  private oldest(retry: Waiter | undefined): Waiter | undefined {
+    let oldest = retry;
+    for (let index = 0; index < RETRIES; index++) {
+      const waiter = this.lanes[index]?.first;
+      if (waiter && (!oldest || waiter.since < oldest.since)) oldest = waiter;
+    }
+    return oldest;
+  }
+
+  /** The timer fires at least once a second while calls wait, so that a freeze shows. */
+  private wakeBy(now: number, latest: number): void {
+    const at = Math.min(Math.max(latest, now + 1), now + SECOND);
+    if (!this.queued || at >= this.timerAt) return;
+    this.clearTimer();
+    this.timerAt = at;
+    this.cancelTimer = this.clock.schedule(() => {
+      const later = this.now();
+      this.clearTimer();
+      this.drain(later);
+    }, at - now);
+  }
+
+  private clearTimer(): void {
+    this.cancelTimer?.();
+    this.cancelTimer = undefined;
+    this.timerAt = Infinity;
+  }
+}
+
+/** Polling and lost competitions are no fault of the dependency, and count as first attempts. */
+function failuresOf({ attempts, health }: PermitRequest): number {
+  return health === 'unknown' || health === 'well' ? 0 : attempts;
+}
+
+function laneOf(request: PermitRequest): number {
+  if (request.policy.job) return JOBS;
+  const failures = failuresOf(request);
+  if (failures) return Math.min(RETRIES + failures, LANES) - 1;
+  return request.policy.fallback === undefined ? CALLS : FALLBACKS;
 }

@@ -17,7 +17,6 @@ export class RateLimiter implements Limiter {
   private readonly budget: Budget;
   private readonly clock: Clock;
   private readonly mostWaiting: number;
-  private pausedUntil = -Infinity;
   private cancelTimer: (() => void) | undefined;
   private isDrainDue = false;
 
@@ -29,15 +28,14 @@ export class RateLimiter implements Limiter {
 
   /** Whether it could be replaced without a limit being forgotten. */
   get isBlank(): boolean {
-    const now = this.clock.now();
-    return now >= this.pausedUntil && this.budget.isBlank(now);
+    return this.budget.isBlank(this.clock.now());
   }
 
   acquire({ policy: { cost } }: PermitRequest): Permit | Refusal | Wait<Permit> {
     const { waiting } = this;
     const since = this.clock.now();
     if (waiting.size >= this.mostWaiting) return 'queue-full';
-    if (!waiting.size && !this.take(cost, since)) return this.permit(cost, 0);
+    if (!waiting.size && !this.budget.take(cost, since)) return this.permit(cost, 0);
     return (done) => {
       const entry = waiting.push({ cost, since, done });
       if (waiting.size === 1) this.drainSoon();
@@ -49,11 +47,6 @@ export class RateLimiter implements Limiter {
     };
   }
 
-  /** Lets nothing start for `wait` milliseconds. */
-  pause(wait: number): void {
-    this.pausedUntil = Math.max(this.pausedUntil, this.clock.now() + wait);
-  }
-
   /** Gives permits to the calls at the front that fit, and sets the timer for the next. */
   drain(): void {
     const { waiting, clock } = this;
@@ -61,7 +54,7 @@ export class RateLimiter implements Limiter {
     this.cancelTimer = undefined;
     for (let next = waiting.first; next; next = waiting.first) {
       const now = clock.now();
-      const wait = this.take(next.cost, now);
+      const wait = this.budget.take(next.cost, now);
       if (wait) {
         this.cancelTimer = clock.schedule(() => this.drain(), wait);
         return;
@@ -79,10 +72,6 @@ export class RateLimiter implements Limiter {
       this.isDrainDue = false;
       this.drain();
     });
-  }
-
-  private take(cost: Cost | undefined, now: number): number {
-    return now < this.pausedUntil ? this.pausedUntil - now : this.budget.take(cost, now);
   }
 
   private permit(cost: Cost | undefined, queued: number): Permit {

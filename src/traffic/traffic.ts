@@ -20,7 +20,7 @@ import { chain, UNLIMITED } from './chain.ts';
 import { hedged } from './hedge.ts';
 import { HedgePolicy } from './hedge-policy.ts';
 import type { RateLimit, TrafficOptions } from './options.ts';
-import { type Load, Pacer } from './pacer.ts';
+import { Pacer } from './pacer.ts';
 import { Queue } from './queue.ts';
 import { RateLimiter } from './rate-limiter.ts';
 import { Semaphore } from './semaphore.ts';
@@ -55,7 +55,7 @@ export type TrafficPolicy = Policy & Readonly<TrafficOptions>;
 const MOST_WAITING = 1_000_000;
 
 /** The limiters and counts that all calls to one dependency share. */
-export class Traffic implements Dependency, Limiters, Load, TrafficGauge, TrafficControls {
+export class Traffic implements Dependency, Limiters, TrafficGauge, TrafficControls {
   readonly name: string | undefined;
   readonly calls: Semaphore | undefined;
   readonly clock: Clock;
@@ -96,14 +96,6 @@ export class Traffic implements Dependency, Limiters, Load, TrafficGauge, Traffi
 
   get breakerState(): TrafficGauge['breakerState'] {
     return this.breaker?.state;
-  }
-
-  get inProgress(): number {
-    return this.calls?.taken ?? this.counts.calls - this.ended;
-  }
-
-  get crowded(): boolean {
-    return !!this.calls?.queued && this.counts.inFlight > 0;
   }
 
   get isStopped(): boolean {
@@ -193,7 +185,7 @@ export class Traffic implements Dependency, Limiters, Load, TrafficGauge, Traffi
     const { pacing = true, breaker, clock, random = () => Math.random() } = this.policy;
     const onOpen = (): void => this.wakeAll();
     this.timers = setTimeout;
-    if (pacing) this.pacer = new Pacer(pacing === true ? {} : pacing, this, clock, random);
+    if (pacing) this.pacer = new Pacer(pacing === true ? {} : pacing, clock, random);
     if (breaker) this.breaker = new Breaker(breaker === true ? {} : breaker, clock, onOpen);
     if (this.limits.length || this.policy.share) this.rate = this.createRateLimiter();
     const limiters: Limiter[] = [this.pacer, this.rate, this.breaker].filter(
@@ -204,14 +196,14 @@ export class Traffic implements Dependency, Limiters, Load, TrafficGauge, Traffi
 
   private createRateLimiter(): RateLimiter {
     const { limits, key, clock } = this;
-    const { share, maxRetryAfter = 60_000 } = this.policy;
+    const { share } = this.policy;
     const budget = share?.join({
       limits,
       key,
       clock,
       waiting: () => rate.waiting,
       onRoom: () => rate.drain(),
-      onRefusal: (wait) => rate.pause(Math.min(wait, maxRetryAfter)),
+      onRefusal: (wait) => this.pacer?.hear(wait),
     });
     const rate: RateLimiter = new RateLimiter(
       budget ?? new LocalBudget(limits),
