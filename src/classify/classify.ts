@@ -1,6 +1,6 @@
+import { findAnswer } from './answer.ts';
 import { type Diagnosis, type Health, isUnwell } from './diagnosis.ts';
 import { type ForeignError, isObject } from './foreign.ts';
-import { hintOf } from './hints.ts';
 import { hasBadCertificate, isFetchFailure, saysTimeout } from './network.ts';
 import { readStatus, statusOf } from './status.ts';
 
@@ -10,8 +10,18 @@ import { readStatus, statusOf } from './status.ts';
  */
 export type Verdict = boolean | { after: number } | 'unsafe' | undefined;
 
+export const NO_CREDIT: Diagnosis = {
+  retryable: false,
+  applied: 'no',
+  after: undefined,
+  health: 'unknown',
+  failsAll: true,
+};
+
 /** The default classification: everything is retried except what will surely fail again. */
 export function diagnose(error: unknown): Diagnosis {
+  const { after, hasNoCredit } = findAnswer(error) ?? {};
+  if (hasNoCredit) return NO_CREDIT;
   let retryable = true;
   let health: Health = 'failing';
   if (isObject(error)) {
@@ -20,7 +30,7 @@ export function diagnose(error: unknown): Diagnosis {
     else if (status >= 400) ({ retryable, health } = readStatus(status));
     if (health === 'failing') health = !retryable ? 'unknown' : healthOfFailure(error);
   }
-  return { retryable, applied: 'no', after: hintOf(error), health };
+  return { retryable, applied: 'no', after, health };
 }
 
 export function isRetryable(error: unknown): boolean {
@@ -30,7 +40,7 @@ export function isRetryable(error: unknown): boolean {
 /** The diagnosis of `error`, for an adapter that knows better whether it is worth a retry. */
 export function diagnoseAs(error: unknown, retryable: boolean): Diagnosis {
   const health = retryable ? healthOfFailure(error) : 'unknown';
-  return { retryable, applied: 'no', after: hintOf(error), health };
+  return { retryable, applied: 'no', after: findAnswer(error)?.after, health };
 }
 
 /** `diagnosis`, overruled by what a user's callback said about `error`. */
@@ -44,7 +54,8 @@ export function withVerdict(diagnosis: Diagnosis, verdict: Verdict, error: unkno
   } else if (isUnwell(health)) {
     health = health === 'failing' && isAnswer(error) ? 'well' : 'unknown';
   }
-  return { ...diagnosis, retryable: !!verdict, applied, after, health };
+  const failsAll = diagnosis.failsAll && !verdict;
+  return { ...diagnosis, retryable: !!verdict, applied, after, health, failsAll };
 }
 
 /** By name, because errors from another realm (a vm context, Jest) fail `instanceof`. */

@@ -6,6 +6,16 @@ import type { Schedule } from '../backoff/schedule.ts';
  */
 export type Health = 'well' | 'failing' | 'throttled' | 'timed-out' | 'unknown';
 
+/** How many more requests the tightest of a server's quotas allows, as of one response. */
+export interface Quota {
+  /** Requests that were still in flight may not have been counted. */
+  readonly remaining: number;
+  /** Milliseconds until more are allowed. */
+  readonly reset: number;
+  /** How many it allows then: a whole window's, or for a bucket that refills steadily, one more. */
+  readonly limit?: number;
+}
+
 /** What a classifier makes of one failure. */
 export interface Diagnosis {
   /** Whether the same work might succeed later. */
@@ -15,6 +25,9 @@ export interface Diagnosis {
   /** The wait that the server asked for, in milliseconds. */
   readonly after: number | undefined;
   readonly health: Health;
+  readonly quota?: Quota | undefined;
+  /** Every call to this dependency will fail like this, as the account has no credit left. */
+  readonly failsAll?: boolean | undefined;
   /** For a conflict or a busy lock: the schedule to draw the wait from, in place of the call's. */
   readonly schedule?: Schedule | undefined;
   /** Why no further attempt can be made, as when a request's body has been used up. */

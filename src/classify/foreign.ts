@@ -9,7 +9,15 @@ export interface ForeignError {
   statusCode?: unknown;
   syscall?: unknown;
   headers?: unknown;
+  responseHeaders?: unknown;
+  retryAfter?: unknown;
+  timeToReset?: unknown;
+  error?: unknown;
+  body?: unknown;
+  data?: unknown;
+  responseBody?: unknown;
   response?: ForeignError | null;
+  $response?: ForeignError | null;
 }
 
 export function isObject(value: unknown): value is ForeignError {

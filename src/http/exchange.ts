@@ -1,12 +1,14 @@
 import { diagnose, withVerdict } from '../classify/classify.ts';
-import type { Diagnosis } from '../classify/diagnosis.ts';
+import type { Diagnosis, Quota } from '../classify/diagnosis.ts';
 import { isObject } from '../classify/foreign.ts';
 import { isFetchFailure } from '../classify/network.ts';
+import { QuotaReader } from '../classify/quota.ts';
 import type { Adapter } from '../retry/adapter.ts';
 import { type Attempt, signalsAround } from '../retry/attempt.ts';
+import { systemClock } from '../retry/clock.ts';
 import { NotReadyError, permanent } from '../retry/errors.ts';
 import { checkVerdict } from '../retry/failure.ts';
-import type { Dependency } from '../retry/limiter.ts';
+import type { Dependency, Sample } from '../retry/limiter.ts';
 import { execute } from '../retry/loop.ts';
 import type { CallDetails } from '../retry/options.ts';
 import { shareOutcome } from '../retry/outcome.ts';
@@ -17,7 +19,7 @@ import { relayAborts } from './download-abort.ts';
 import type { HttpPolicy, ResponseVerdict } from './options.ts';
 import type { Outgoing } from './outgoing.ts';
 import { canFollowByHand, isRedirect, nextHop } from './redirect.ts';
-import { buffered, cancel, relabel, shortened } from './response.ts';
+import { buffered, cancel, peek, relabel, shortened } from './response.ts';
 import { resumable } from './resume.ts';
 import {
   diagnoseResponse,
@@ -29,6 +31,8 @@ import {
 import { cannotBeSent, neverConnected } from './unsent.ts';
 import { Upload } from './upload.ts';
 import { markCauseUnsafe, watchAnswer } from './write-answer.ts';
+
+const quotaReaders = new WeakMap<Dependency, QuotaReader>();
 
 /** One call of the retrying `fetch`: what an attempt is, what it proves, and what it leaves open. */
 export class Exchange implements Adapter<Response> {
@@ -46,6 +50,9 @@ export class Exchange implements Adapter<Response> {
   #diagnosis: Diagnosis | undefined;
   /** The exchange that made this one's hedge. */
   #twin: Exchange | undefined;
+  #quotaReader: QuotaReader | undefined;
+  /** What the latest response says is left. */
+  #quota: Quota | undefined;
   /** Stops the reading of a shortened response. */
   #reading: AbortController | undefined;
 
@@ -58,11 +65,17 @@ export class Exchange implements Adapter<Response> {
     this.#fetch = send;
     this.#upload = new Upload(outgoing, policy);
     if (policy.hedge && outgoing.isRead && outgoing.isIdempotent && this.#upload.isReplayable) {
-      this.twin = () => (this.#twin = new Exchange(outgoing, policy, send));
+      this.twin = () => {
+        this.#twin = new Exchange(outgoing, policy, send);
+        this.#twin.#quotaReader = this.#quotaReader;
+        return this.#twin;
+      };
     }
   }
 
   async run(dependency: Dependency): Promise<Response> {
+    if (!quotaReaders.has(dependency)) quotaReaders.set(dependency, new QuotaReader());
+    this.#quotaReader = quotaReaders.get(dependency);
     let result: unknown;
     try {
       result = await execute(this, this.#policy, dependency);
@@ -92,7 +105,7 @@ export class Exchange implements Adapter<Response> {
   async attempt(attempt: Attempt): Promise<Response> {
     this.#discard();
     const outgoing = this.#outgoing;
-    const { buffer, shouldRetry, until } = this.#policy;
+    const { buffer, shouldRetry, until, clock = systemClock } = this.#policy;
     const signal = attempt.signalIfAbortable ?? null;
     this.#controller = attempt.controller;
     this.#write ??= attempt.write ?? (outgoing.key ? new Write('pending', undefined) : undefined);
@@ -122,10 +135,12 @@ export class Exchange implements Adapter<Response> {
       const send = this.#fetch;
       response = await send(outgoing.input, init);
       if (byHand && isRedirect(response)) response = await this.#follow(response, signal);
+      const quota = this.#quotaReader?.read(response, clock.now());
       if (this.#policy.shouldRetryResponse) answer = await this.#ask(response);
       isRetried = !!(answer ?? isTransient(response, outgoing, attempt.number));
       if (buffer && !isRetried && !isFailure(response)) response = await buffered(response);
       signal?.throwIfAborted();
+      this.#quota = quota;
     } catch (error) {
       cancel(response?.body);
       const atFirstHop = !response && !signal?.aborted && (byHand || redirect !== 'follow');
@@ -140,13 +155,23 @@ export class Exchange implements Adapter<Response> {
     // `shouldRetry` has its say on any bad status, unless that is `until`'s to judge.
     const isDisputed = shouldRetry && !until && answer === undefined && response.status >= 400;
     if (!isRetried && !isDisputed && !isFailure(response)) return response;
+    // Only its body tells a rate limit from an empty account.
+    const text = response.status === 429 ? await peek(response, clock) : undefined;
+    signal?.throwIfAborted();
     const failure = new ResponseError(response);
-    this.#diagnosis = withVerdict(diagnoseResponse(response, isRetried), answer, failure);
+    this.#diagnosis = withVerdict(diagnoseResponse(response, text, isRetried), answer, failure);
     throw failure;
   }
 
+  sample(): Sample | undefined {
+    return this.#quota ? { health: 'well', quota: this.#quota } : this.#twin?.sample();
+  }
+
   diagnose(error: unknown): Diagnosis {
-    const diagnosis = (this.#isOwn(error) && this.#diagnosis) || diagnose(error);
+    const diagnosis = {
+      ...((this.#isOwn(error) && this.#diagnosis) || diagnose(error)),
+      quota: this.#quota,
+    };
     if (this.#mayHaveApplied && !this.#outgoing.isRepeatable) {
       return withVerdict(diagnosis, 'unsafe', error);
     }
@@ -207,7 +232,7 @@ export class Exchange implements Adapter<Response> {
     if (this.#reading) this.#reading.abort();
     else cancel(this.#response?.body);
     this.#upload.closeStreams();
-    this.#response = this.#reading = undefined;
+    this.#response = this.#reading = this.#quota = undefined;
   }
 
   #finish(result: Response | undefined): void {

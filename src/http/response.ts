@@ -1,5 +1,14 @@
+import type { Clock } from '../retry/clock.ts';
+import { succeedsWithin } from '../retry/within.ts';
+
 /** The most of a failed response's body that is kept through a wait, in bytes. */
 const KEPT_BYTES = 64 * 1024;
+
+/** How long `peek` waits for a body, in milliseconds. A refusal's comes with its headers. */
+const LONGEST_PEEK = 250;
+
+/** Node cancels a response's body when its clone is collected, so the clone is held. */
+const clones = new WeakMap<Response, Response>();
 
 /** Lets go of a stream without waiting, as cancelling one branch of a clone may never finish. */
 export function cancel(stream: { cancel(): Promise<void> } | null | undefined): void {
@@ -23,6 +32,26 @@ export function withBody(response: Response, body: ReadableStream | ArrayBuffer)
   // Servers can send statuses that the constructor refuses.
   const copy = new Response(body, { status: Math.min(status, 599), headers });
   return relabel(copy, { url, redirected, type, status, statusText, headers });
+}
+
+/** The start of a response's body as text, or as much as comes promptly. It stays readable. */
+export async function peek(response: Response, clock: Clock): Promise<string> {
+  if (!response.body?.getReader || response.body.locked || response.bodyUsed) return '';
+  const clone = response.clone();
+  clones.set(response, clone);
+  const reader = clone.body?.getReader();
+  const decoder = new TextDecoder();
+  let text = '';
+  const read = async (): Promise<void> => {
+    while (text.length < KEPT_BYTES) {
+      const chunk = (await reader?.read())?.value;
+      if (!chunk) return;
+      text += decoder.decode(chunk);
+    }
+  };
+  await succeedsWithin(read(), LONGEST_PEEK, clock);
+  cancel(reader);
+  return text;
 }
 
 /** The same response, with its whole body in memory. */

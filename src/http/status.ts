@@ -1,5 +1,6 @@
+import { readAnswer } from '../classify/answer.ts';
+import { NO_CREDIT } from '../classify/classify.ts';
 import type { Diagnosis } from '../classify/diagnosis.ts';
-import { parseHint } from '../classify/hints.ts';
 import { readStatus } from '../classify/status.ts';
 import type { Outgoing } from './outgoing.ts';
 
@@ -50,11 +51,17 @@ export function isTransient(response: Response, outgoing: Outgoing, attempt: num
 }
 
 /** What a response that failed its attempt says, before any doubt about a write is added. */
-export function diagnoseResponse({ status, headers }: Response, retryable: boolean): Diagnosis {
+export function diagnoseResponse(
+  { status, headers }: Response,
+  body: string | undefined,
+  retryable: boolean,
+): Diagnosis {
+  const { after, hasNoCredit } = readAnswer({ status, headers, body });
+  if (hasNoCredit) return NO_CREDIT;
   let health = status < 400 ? 'well' : readStatus(status).health;
   if (retryable && health === 'well') health = status === 403 ? 'throttled' : 'failing';
   else if (!retryable && health !== 'well') health = 'unknown';
-  return { retryable, applied: 'no', after: parseHint(headers), health };
+  return { retryable, applied: 'no', after, health };
 }
 
 /**

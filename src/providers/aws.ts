@@ -1,6 +1,6 @@
 import type { ForeignError } from '../classify/foreign.ts';
 import { matches } from '../classify/foreign.ts';
-import { parseHint, readHeader } from '../classify/hints.ts';
+import { parseHint } from '../classify/hints.ts';
 import { type Classifier, createClassifier, type Reading } from './classifier.ts';
 import { afterHiddenRequests, type Outcome, outcomeOfSilence, outcomeOfStatus } from './outcome.ts';
 
@@ -13,7 +13,6 @@ interface AwsError extends ForeignError {
     credentialsInvalidated?: boolean;
   };
   $retryable?: { throttling?: boolean };
-  $response?: { headers?: object };
   CancellationReasons?: { Code?: string }[];
 }
 
@@ -38,11 +37,9 @@ function readError(error: AwsError): Reading | undefined {
   if (!error.$metadata) return undefined;
   const { httpStatusCode, attempts = 1 } = error.$metadata;
   const outcome = httpStatusCode ? readAnswer(error, httpStatusCode) : readSilence(error);
-  const headers = error.$response?.headers ?? {};
-  const milliseconds = Number(readHeader(headers, 'x-amz-retry-after'));
   return {
     outcome: attempts > 1 ? afterHiddenRequests(outcome) : outcome,
-    after: milliseconds > 0 ? milliseconds : parseHint(headers),
+    after: parseHint(error.$response?.headers),
   };
 }
 

@@ -1,3 +1,4 @@
+import { INTERRUPTION } from '../classify/answer.ts';
 import type { Verdict } from '../classify/classify.ts';
 import { isRetryable } from '../classify/classify.ts';
 import { type ForeignError, findInCauses, matches } from '../classify/foreign.ts';
@@ -25,9 +26,6 @@ export interface Reading {
   /** Another attempt cannot help, even where it would be safe. */
   futile?: boolean | undefined;
 }
-
-/** The cause of one of these is an earlier failure, which says nothing of the latest request. */
-const INTERRUPTION = /^(Timeout|Abort)Error$/;
 
 /**
  * Both forms of a classifier, from one reading of a vendor's errors, which may be wrapped in the

@@ -1,5 +1,6 @@
 import type { Diagnosis } from '../classify/diagnosis.ts';
 import type { Attempt } from './attempt.ts';
+import type { Sample } from './limiter.ts';
 import type { CallDetails } from './options.ts';
 
 /** What one kind of work, such as a request or a transaction, adds to the loop. */
@@ -7,6 +8,8 @@ export interface Adapter<T> {
   attempt(attempt: Attempt): T | PromiseLike<T>;
   /** Replaces the default classification. The user's `shouldRetry` can still overrule it. */
   diagnose?(error: unknown): Diagnosis;
+  /** What the attempt that has just succeeded showed, if that is more than being well. */
+  sample?(): Sample | undefined;
   /** Before each backoff, and before `onGiveUp` and `fallback` with `isLast`. */
   cleanUp?(error: unknown, isLast: boolean): void;
   /** What events and `retryInfo` are also to say. */

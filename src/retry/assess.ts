@@ -68,7 +68,7 @@ function conclude(
   const final = isUnsafe ? 'unsafe' : failure.final;
   let diagnosis = withVerdict(classified, verdict, error);
   if (final === 'unsafe') diagnosis = { ...diagnosis, applied: 'maybe' };
-  if (final === 'permanent') diagnosis = { ...diagnosis, retryable: false };
+  if (final === 'permanent') diagnosis = { ...diagnosis, retryable: false, failsAll: false };
   // The caller's impatience, or its mistake, says nothing about the dependency.
   const isNoEvidence =
     cancellation?.abort ||

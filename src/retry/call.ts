@@ -150,7 +150,7 @@ export class Call<T = unknown> implements CallState {
 
   succeed(value: T): T {
     this.endAttempt();
-    this.release(WELL);
+    this.release(this.adapter.sample?.() ?? WELL);
     this.close();
     return value;
   }

@@ -38,10 +38,10 @@ export function decideNext(
 function reasonToGiveUp(
   policy: Partial<Policy>,
   { attempts, lastDelay, timeLeft, innerSchedule }: History,
-  { applied, retryable, noRetry, after = 0 }: Diagnosis,
+  { applied, retryable, noRetry, failsAll, after = 0 }: Diagnosis,
 ): GiveUpReason | undefined {
   if (applied === 'maybe') return 'unsafe';
-  if (!retryable) return 'permanent';
+  if (!retryable) return failsAll ? 'no-credit' : 'permanent';
   if (noRetry) return noRetry;
   if (attempts >= attemptLimit(policy)) return 'exhausted';
   if (innerSchedule !== undefined && !policy.retryNested) {

@@ -1,5 +1,5 @@
 import type { Schedule } from '../backoff/schedule.ts';
-import type { Health } from '../classify/diagnosis.ts';
+import type { Health, Quota } from '../classify/diagnosis.ts';
 
 /** What one attempt uses of each `rateLimit` that has a `unit`, such as `{ tokens: 1200 }`. */
 export type Cost = Readonly<Record<string, number>>;
@@ -32,6 +32,8 @@ export interface Sample {
   readonly health: Health;
   /** The wait that the server asked for, in milliseconds. */
   readonly after?: number | undefined;
+  /** What the response's headers say is left, on a success too. Only `createFetch` reads them. */
+  readonly quota?: Quota | undefined;
 }
 
 export const WELL: Sample = { health: 'well' };

@@ -27,6 +27,7 @@ export type GiveUpReason =
   | 'unsafe'
   | 'timeout'
   | 'retry-after'
+  | 'no-credit'
   | 'nested'
   | 'paced'
   | 'circuit-open'

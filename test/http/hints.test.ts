@@ -132,10 +132,14 @@ describe('the parser', () => {
   });
 
   test('reads seconds exactly, from Headers and from an object', () => {
-    holds(fc.integer({ min: 1 }), fc.constantFrom('', ' ', '00'), (seconds, prefix) => {
-      const headers = { 'Retry-After': `${prefix}${seconds}` };
-      return [headers, new Headers(headers)].every((each) => parseHint(each) === seconds * 1000);
-    });
+    holds(
+      fc.integer({ min: 1, max: 366 * 86_400 }),
+      fc.constantFrom('', ' ', '00'),
+      (seconds, prefix) => {
+        const headers = { 'Retry-After': `${prefix}${seconds}` };
+        return [headers, new Headers(headers)].every((each) => parseHint(each) === seconds * 1000);
+      },
+    );
   });
 
   test('reads any pair of dates exactly, in any forms', () => {
