@@ -1,8 +1,8 @@
 import { findAnswer } from './answer.ts';
 import { type Diagnosis, type Health, isUnwell } from './diagnosis.ts';
-import { type ForeignError, isObject } from './foreign.ts';
+import { type ForeignError, findInCauses, isObject } from './foreign.ts';
 import { hasBadCertificate, isFetchFailure, saysTimeout } from './network.ts';
-import { readStatus, statusOf } from './status.ts';
+import { statusOf } from './status.ts';
 
 /**
  * What to do about an error: retry (`true`), retry no sooner than `after` milliseconds, stop
@@ -10,27 +10,18 @@ import { readStatus, statusOf } from './status.ts';
  */
 export type Verdict = boolean | { after: number } | 'unsafe' | undefined;
 
-export const NO_CREDIT: Diagnosis = {
-  retryable: false,
-  applied: 'no',
-  after: undefined,
-  health: 'unknown',
-  failsAll: true,
-};
-
 /** The default classification: everything is retried except what will surely fail again. */
 export function diagnose(error: unknown): Diagnosis {
-  const { after, hasNoCredit } = findAnswer(error) ?? {};
-  if (hasNoCredit) return NO_CREDIT;
-  let retryable = true;
-  let health: Health = 'failing';
-  if (isObject(error)) {
-    const status = statusOf(error) ?? 0;
-    if (isBug(error) || hasBadCertificate(error)) retryable = false;
-    else if (status >= 400) ({ retryable, health } = readStatus(status));
-    if (health === 'failing') health = !retryable ? 'unknown' : healthOfFailure(error);
-  }
-  return { retryable, applied: 'no', after, health };
+  if (isObject(error) && (isBug(error) || hasBadCertificate(error)))
+    return diagnoseAs(error, false);
+  const { retryable = true, health = 'failing', after, failsAll } = findAnswer(error) ?? {};
+  return {
+    retryable,
+    applied: 'no',
+    after,
+    health: health === 'failing' ? healthOfFailure(error) : health,
+    failsAll,
+  };
 }
 
 export function isRetryable(error: unknown): boolean {
@@ -71,5 +62,7 @@ function healthOfFailure(error: unknown): Health {
 
 /** An error that is not worth a retry is the dependency's answer, unless it shows a breakdown. */
 function isAnswer(error: unknown): boolean {
-  return isObject(error) && !statusOf(error) && !error.syscall && !isFetchFailure(error);
+  return (
+    isObject(error) && !findInCauses(error, statusOf) && !error.syscall && !isFetchFailure(error)
+  );
 }

@@ -14,7 +14,14 @@ export interface ForeignError {
   timeToReset?: unknown;
   error?: unknown;
   body?: unknown;
-  data?: unknown;
+  data?: { ok?: unknown; error?: unknown } | null;
+  retryable?: unknown;
+  isRetryable?: unknown;
+  lastError?: ForeignError | null;
+  $retryable?: { throttling?: boolean };
+  $metadata?: { httpStatusCode?: number; clockSkewCorrected?: boolean };
+  options?: { signal?: ForeignError } | null;
+  json?: unknown;
   responseBody?: unknown;
   response?: ForeignError | null;
   $response?: ForeignError | null;

@@ -13,9 +13,11 @@ const BUN_FAILURE = /^(E(?!RR_)[A-Z_]+$|Connection|FailedToOpenSocket|Malformed_
 /** Certificates that will be just as bad next time. */
 const BAD_CERTIFICATE = /(^|_)CERT(_|$)|_LEAF_SIGNATURE$/;
 
-/** Mistakes of the caller that Node's `fetch` words like a network failure. */
-const BAD_REQUEST_CODE = /^UND_ERR_(INVALID_ARG|HEADERS_OVERFLOW|REQ_CONTENT|CLOSED|DESTROYED)/;
-const BAD_REQUEST_MESSAGE = /^(bad port|unknown scheme|(unexpected )?redirect)/;
+/** Mistakes of the caller, and redirects that cannot be followed, which Node's `fetch` words like a network failure. */
+const BAD_REQUEST_CODE =
+  /^UND_ERR_(INVALID_ARG|HEADERS_OVERFLOW|REQ_CONTENT|CLOSED|DESTROYED)|INVALID_URL/;
+const BAD_REQUEST_MESSAGE =
+  /^(bad port|\w+ scheme|(unexpected )?redirect|not implemented)|request mode|data URL/;
 
 /** Whether an error, or a cause of it, says in any words that time ran out. */
 export function saysTimeout(error: unknown): boolean {

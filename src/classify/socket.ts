@@ -12,6 +12,9 @@ const BROKEN =
 /** Node gives this the code of any other reset, but a request is only written after the handshake. */
 const CUT_IN_HANDSHAKE = /^Client network socket disconnected before secure TLS/;
 
+/** An HTTP/2 server's promise that it has done nothing with this one request. */
+const REFUSED_STREAM = /^Stream closed with error code NGHTTP2_REFUSED_STREAM/;
+
 function failedToConnect(link: ForeignError): boolean {
   // Trying several addresses gives one error for each.
   if (link.code && Array.isArray(link.errors) && link.errors.length) {
@@ -20,12 +23,13 @@ function failedToConnect(link: ForeignError): boolean {
   return (
     matches(NEVER_CONNECTED, link.code) ||
     matches(CUT_IN_HANDSHAKE, link.message) ||
+    matches(REFUSED_STREAM, link.message) ||
     (link.syscall === 'connect' && matches(UNREACHABLE, link.code))
   );
 }
 
 /**
- * Whether an error, or a cause of it, proves that no connection was made. The errors of Deno's
+ * Whether an error, or a cause of it, proves that no server took the request. Those of Deno's
  * `fetch` never do: it resends a dropped request by itself, and reports only how that went.
  */
 export function wasNeverSent(error: unknown): boolean {

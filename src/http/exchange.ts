@@ -23,8 +23,8 @@ import { buffered, cancel, peek, relabel, shortened } from './response.ts';
 import { resumable } from './resume.ts';
 import {
   diagnoseResponse,
-  isFailure,
-  isTransient,
+  isStillRunning,
+  needsBody,
   ResponseError,
   showsNotApplied,
 } from './status.ts';
@@ -53,6 +53,8 @@ export class Exchange implements Adapter<Response> {
   #quotaReader: QuotaReader | undefined;
   /** What the latest response says is left. */
   #quota: Quota | undefined;
+  /** The 409s that have met a resent key. */
+  #conflicts = 0;
   /** Stops the reading of a shortened response. */
   #reading: AbortController | undefined;
 
@@ -81,6 +83,8 @@ export class Exchange implements Adapter<Response> {
       result = await execute(this, this.#policy, dependency);
     } catch (error) {
       if (error instanceof NotReadyError) result = error.value;
+      // `fetch` cancels the stream of an aborted request, but may never have been given it.
+      if (this.#outgoing.signal?.aborted) cancel(this.#outgoing.init.body as object, error);
       if (this.isWrite && this.#mayHaveApplied) markCauseUnsafe(error);
       if (!this.#isOwn(error)) throw error;
       result = error.response;
@@ -126,7 +130,7 @@ export class Exchange implements Adapter<Response> {
       canFollowByHand(outgoing);
     let response: Response | undefined;
     let answer: ResponseVerdict;
-    let isRetried: boolean;
+    let diagnosis: Diagnosis | undefined;
     try {
       const init = Object.assign({}, outgoing.init);
       if (body != null) init.body = body;
@@ -137,8 +141,8 @@ export class Exchange implements Adapter<Response> {
       if (byHand && isRedirect(response)) response = await this.#follow(response, signal);
       const quota = this.#quotaReader?.read(response, clock.now());
       if (this.#policy.shouldRetryResponse) answer = await this.#ask(response);
-      isRetried = !!(answer ?? isTransient(response, outgoing, attempt.number));
-      if (buffer && !isRetried && !isFailure(response)) response = await buffered(response);
+      if (answer || response.status >= 400) diagnosis = diagnoseResponse(response);
+      if (buffer && !answer && isAnswer(diagnosis)) response = await buffered(response);
       signal?.throwIfAborted();
       this.#quota = quota;
     } catch (error) {
@@ -151,15 +155,21 @@ export class Exchange implements Adapter<Response> {
 
     this.#response = response;
     if (write && showsNotApplied(response, !!answer && outgoing.trustsCallback)) write.set(before);
-    else if (response.status < 400 && !isRetried) write?.set('applied');
-    // `shouldRetry` has its say on any bad status, unless that is `until`'s to judge.
-    const isDisputed = shouldRetry && !until && answer === undefined && response.status >= 400;
-    if (!isRetried && !isDisputed && !isFailure(response)) return response;
-    // Only its body tells a rate limit from an empty account.
-    const text = response.status === 429 ? await peek(response, clock) : undefined;
+    else if (!diagnosis) write?.set('applied');
+    if (!diagnosis) return response;
+
+    if (needsBody(response)) {
+      diagnosis = diagnoseResponse(response, await peek(response, clock));
+    } else if (response.status === 409 && outgoing.key && before === 'unknown') {
+      const isRunning = isStillRunning(response, await peek(response, clock), !this.#conflicts++);
+      if (isRunning) diagnosis = { ...diagnosis, retryable: true, health: 'failing' };
+    }
     signal?.throwIfAborted();
+    // `shouldRetry` has its say on any bad status, unless that is `until`'s to judge.
+    const isDisputed = shouldRetry && !until && answer === undefined;
+    if (!answer && !isDisputed && isAnswer(diagnosis)) return response;
     const failure = new ResponseError(response);
-    this.#diagnosis = withVerdict(diagnoseResponse(response, text, isRetried), answer, failure);
+    this.#diagnosis = withVerdict(diagnosis, answer, failure);
     throw failure;
   }
 
@@ -257,6 +267,11 @@ export class Exchange implements Adapter<Response> {
     }
     if (write) watchAnswer(response, write);
   }
+}
+
+/** Whether a response is the caller's answer, as a 404 is, and no failure. */
+function isAnswer(diagnosis: Diagnosis | undefined): boolean {
+  return !diagnosis || diagnosis.health === 'well';
 }
 
 /** Not a closure in `Exchange`, which would keep the whole call alive for as long as the body. */

@@ -12,6 +12,7 @@ import {
   type RetryingRequestInit,
 } from './options.ts';
 import { Outgoing } from './outgoing.ts';
+import { rejectAborted } from './unsent.ts';
 
 enableScopes();
 
@@ -55,6 +56,8 @@ export function createFetch<F = never>(options?: FetchOptions<F>): RetryingFetch
     const origin = url?.origin;
     const policy = { ...chosen, name: chosen.name ?? origin };
     if (signal) Object.assign(policy, { signal, outerSignals: signalsOf(chosen) });
+    const aborted = signalsOf(policy).find((each) => each.aborted);
+    if (aborted) rejectAborted(outgoing, aborted, (base.fetch ?? original) === original);
     const traffic = destinations.trafficTo(
       url && base.key ? base.key(url) : origin,
       base.name ?? origin,

@@ -16,7 +16,7 @@ export type ResponseVerdict = boolean | { after: number } | undefined;
 interface SharedOptions<F> extends RetryOptions<Response, F> {
   /**
    * Whether a request is safe to apply twice.
-   * @default true for GET, HEAD, OPTIONS, PUT and DELETE, or with an `Idempotency-Key` header
+   * @default true for GET, HEAD, OPTIONS, QUERY, PUT and DELETE, or with an `Idempotency-Key` header
    */
   idempotent?: boolean | undefined;
   /**

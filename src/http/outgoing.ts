@@ -2,7 +2,7 @@ import { isObject } from '../classify/foreign.ts';
 import { readHeader } from '../classify/hints.ts';
 import type { HttpPolicy, RetryingRequestInit } from './options.ts';
 
-const IDEMPOTENT_METHOD = /^(GET|HEAD|OPTIONS|PUT|DELETE)$/i;
+const IDEMPOTENT_METHOD = /^(GET|HEAD|OPTIONS|QUERY|PUT|DELETE)$/i;
 const ESSENTIALS = ['method', 'headers', 'body', 'signal'] as const;
 
 /**

@@ -10,9 +10,16 @@ const LONGEST_PEEK = 250;
 /** Node cancels a response's body when its clone is collected, so the clone is held. */
 const clones = new WeakMap<Response, Response>();
 
+/** A web stream or its reader, or the Node stream that node-fetch has for a body. */
+interface Cancellable {
+  cancel?(reason?: unknown): Promise<void>;
+  destroy?(): unknown;
+}
+
 /** Lets go of a stream without waiting, as cancelling one branch of a clone may never finish. */
-export function cancel(stream: { cancel(): Promise<void> } | null | undefined): void {
-  stream?.cancel().catch(() => {});
+export function cancel(stream: Cancellable | null | undefined, reason?: unknown): void {
+  if (stream?.cancel) stream.cancel(reason).catch(() => {});
+  else stream?.destroy?.();
 }
 
 /** Sets members of a response, and of its clones, that no constructor can. */
@@ -66,6 +73,10 @@ export async function buffered(response: Response): Promise<Response> {
 export function shortened(response: Response, signal: AbortSignal): Response {
   const { body } = response;
   if (!body || body.locked || response.bodyUsed) return response;
+  if (!body.pipeThrough) {
+    signal.addEventListener('abort', () => cancel(body));
+    return response;
+  }
   let room = KEPT_BYTES;
   const limit = new TransformStream<Uint8Array, Uint8Array>(
     {

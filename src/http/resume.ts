@@ -7,7 +7,7 @@ import type { HttpPolicy } from './options.ts';
 import type { Outgoing } from './outgoing.ts';
 import { type Download, downloadOf, endOfRange } from './range.ts';
 import { byteStream, cancel, withBody } from './response.ts';
-import { isTransient, ResponseError } from './status.ts';
+import { diagnoseResponse, ResponseError } from './status.ts';
 
 type Chunk = Uint8Array<ArrayBuffer>;
 
@@ -140,7 +140,7 @@ class ResumingBody {
     if (attempt.abort || promisedEnd === undefined) {
       cancel(response.body);
       const failure = new ResponseError(response);
-      throw isTransient(response, outgoing, attempt.number) ? failure : permanent(failure);
+      throw diagnoseResponse(response).retryable ? failure : permanent(failure);
     }
     this.#reader = (response.body as ReadableStream<Chunk>).getReader();
     this.#request = attempt.controller;

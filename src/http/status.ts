@@ -1,8 +1,7 @@
 import { readAnswer } from '../classify/answer.ts';
-import { NO_CREDIT } from '../classify/classify.ts';
 import type { Diagnosis } from '../classify/diagnosis.ts';
+import { parseHint } from '../classify/hints.ts';
 import { readStatus } from '../classify/status.ts';
-import type { Outgoing } from './outgoing.ts';
 
 /** A bad status, as callbacks see it. The caller gets the response itself. */
 export class ResponseError extends Error {
@@ -18,50 +17,32 @@ export class ResponseError extends Error {
   }
 }
 
-/** What a header says about trying again, if it says anything. */
-function advice(headers: Headers, name: string): boolean | undefined {
-  const value = headers.get(name);
-  return value === 'true' || (value === 'false' ? false : undefined);
-}
+/** How servers say that an earlier request with the same key has yet to finish. */
+const STILL_RUNNING =
+  /progress|processing|outstanding|running|in.flight|concurrent|idempoten|^\s*$/i;
 
-/** GitHub turns a request away for now with a 403. */
-function isQuotaSpent({ status, headers }: Response): boolean {
-  return status === 403 && headers.get('x-ratelimit-remaining') === '0';
-}
-
-/** Whether a response is a failure even if it is not to be retried. Any other is an answer. */
-export function isFailure(response: Response): boolean {
-  const { status } = response;
-  return status >= 400 && (readStatus(status).health !== 'well' || isQuotaSpent(response));
-}
-
-/** Whether the same request might do better later. It may still be unsafe to send. */
-export function isTransient(response: Response, outgoing: Outgoing, attempt: number): boolean {
-  const { status, headers } = response;
-  if (status < 400) return false;
+/** The default classification of a response, before any doubt about a write is added. */
+export function diagnoseResponse({ status, headers }: Response, body?: string): Diagnosis {
+  const diagnosis = status < 400 ? undefined : readAnswer({ status, headers, body });
   return (
-    advice(headers, 'x-should-retry') ??
-    advice(headers, 'stripe-should-retry') ??
-    (readStatus(status).retryable ||
-      isQuotaSpent(response) ||
-      (status === 403 && outgoing.isRepeatable && headers.has('retry-after')) ||
-      // The server is still working on an earlier attempt with this key.
-      (status === 409 && !!outgoing.key && attempt > 1))
+    diagnosis ?? { retryable: false, applied: 'no', after: parseHint(headers), health: 'well' }
   );
 }
 
-/** What a response that failed its attempt says, before any doubt about a write is added. */
-export function diagnoseResponse(
-  { status, headers }: Response,
-  body: string | undefined,
-  retryable: boolean,
-): Diagnosis {
-  const { after, hasNoCredit } = readAnswer({ status, headers, body });
-  if (hasNoCredit) return NO_CREDIT;
-  let health = status < 400 ? 'well' : readStatus(status).health;
-  if (retryable && health === 'well') health = status === 403 ? 'throttled' : 'failing';
-  else if (!retryable && health !== 'well') health = 'unknown';
-  return { retryable, applied: 'no', after, health };
+/** Whether only its body can tell a rate limit from an empty account, or from a lack of rights. */
+export function needsBody({ status, headers }: Response): boolean {
+  return status === 429 || (status === 403 && /json/.test(headers.get('content-type') ?? ''));
+}
+
+/**
+ * Whether a 409 to a resent key means that the first request is still running, and is not that
+ * request's own answer, replayed. One that does not say is given the benefit of the doubt once.
+ */
+export function isStillRunning({ headers }: Response, body: string, isFirst: boolean): boolean {
+  const isFinal = [...headers].some((header) =>
+    /^((x-)?idempoten\w+-replay(ed)?,true|\w+-should-retry,false)$/.test(header.join()),
+  );
+  return !isFinal && (isFirst || headers.has('retry-after') || STILL_RUNNING.test(body));
 }
 
 /**
@@ -73,6 +54,7 @@ export function showsNotApplied(
   vouches: boolean,
 ): boolean {
   const isRefusal =
-    status >= 400 && (readStatus(status).applied === 'no' || advice(headers, 'x-should-retry'));
-  return !redirected && (vouches || !!isRefusal);
+    status >= 400 &&
+    (readStatus(status).applied === 'no' || headers.get('x-should-retry') === 'true');
+  return !redirected && (vouches || isRefusal);
 }

@@ -12,7 +12,6 @@ interface AwsError extends ForeignError {
     clockSkewCorrected?: boolean;
     credentialsInvalidated?: boolean;
   };
-  $retryable?: { throttling?: boolean };
   CancellationReasons?: { Code?: string }[];
 }
 

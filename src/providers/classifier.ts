@@ -1,6 +1,6 @@
 import { INTERRUPTION } from '../classify/answer.ts';
 import type { Verdict } from '../classify/classify.ts';
-import { isRetryable } from '../classify/classify.ts';
+import { diagnose } from '../classify/classify.ts';
 import { type ForeignError, findInCauses, matches } from '../classify/foreign.ts';
 
 import { enableScopes } from '../retry/scope.ts';
@@ -36,14 +36,15 @@ export function createClassifier(
   readError: (error: ForeignError) => Reading | undefined,
 ): Classifier {
   const verdictOn = (error: unknown, idempotent: boolean): Verdict => {
-    const unknown: Reading = { outcome: 'ambiguous', futile: !isRetryable(error) };
+    const { retryable, failsAll } = diagnose(error);
+    const unknown: Reading = { outcome: 'ambiguous', futile: !retryable };
     const { outcome, after, futile } =
       findInCauses(
         error,
         (link) => readError(link) ?? (matches(INTERRUPTION, link.name) ? unknown : undefined),
       ) ?? unknown;
     if (outcome === 'ambiguous' && !idempotent) return 'unsafe';
-    if (outcome === 'permanent' || futile) return false;
+    if (outcome === 'permanent' || futile || failsAll) return false;
     return after === undefined ? true : { after };
   };
   return Object.assign((error: unknown) => verdictOn(error, false), {

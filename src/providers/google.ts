@@ -1,14 +1,14 @@
 import { type ForeignError, isObject, matches } from '../classify/foreign.ts';
-import { parseHint } from '../classify/hints.ts';
+import { parseHint, parseWait } from '../classify/hints.ts';
 import { statusOf } from '../classify/status.ts';
 import { type Classifier, createClassifier, type Reading } from './classifier.ts';
 import { diagnoseGrpc, diagnoseStatus } from './grpc.ts';
 import { afterHiddenRequests, type Outcome, outcomeOfSilence, outcomeOfStatus } from './outcome.ts';
 
-/** A `GaxiosError`, or the `ApiError` of Cloud Storage's client. */
+/** A `GaxiosError`, or the `ApiError` of Cloud Storage's client or of @google/genai. */
 interface RestError extends ForeignError {
   config?: { url?: unknown; retryConfig?: { currentRetryAttempt?: number } };
-  response?: (ForeignError & { data?: unknown; body?: unknown; redirected?: boolean }) | null;
+  response?: (ForeignError & { redirected?: boolean }) | null;
 }
 
 /** What Google's APIs put under `error` in a response. */
@@ -51,22 +51,22 @@ function isGaxiosError(error: unknown): boolean {
 
 function diagnoseRest(error: RestError): Reading {
   const { response, config } = error;
-  const status = response && statusOf(response);
+  // @google/genai keeps no response: only its status, and its body as the message.
+  const answer: RestError['response'] = response ?? (readProblem(error.message) && error);
+  const status = answer && statusOf(answer);
   // gaxios has the body in `data`, or in the message if it was a stream; Cloud Storage in `body`.
   const bodies = [response?.data, error.message, response?.body];
   const problem = bodies.map(readProblem).find(Boolean) ?? {};
   const outcome = status ? readAnswer(status, problem) : outcomeOfSilence(error);
   // Only the message tells which URL was unreachable: the first, or one that a redirect led to.
-  const isFirstHop = response
-    ? !response.redirected
+  const isFirstHop = answer
+    ? !answer.redirected
     : String(error.message).startsWith(`request to ${config?.url} failed`);
   const isOnlyRequest = isFirstHop && !config?.retryConfig?.currentRetryAttempt;
-  const seconds = Number.parseFloat(
-    problem.details?.find((detail) => detail.retryDelay)?.retryDelay ?? '',
-  );
+  const delay = problem.details?.find((detail) => detail.retryDelay)?.retryDelay;
   return {
     outcome: isOnlyRequest ? outcome : afterHiddenRequests(outcome),
-    after: seconds > 0 ? seconds * 1000 : parseHint(response?.headers),
+    after: parseWait(String(delay)) || parseHint(response?.headers, status ?? undefined),
   };
 }
 

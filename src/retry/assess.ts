@@ -1,6 +1,6 @@
 import { diagnose, type Verdict, withVerdict } from '../classify/classify.ts';
 import type { Diagnosis } from '../classify/diagnosis.ts';
-import { type ForeignError, findInCauses } from '../classify/foreign.ts';
+import { type ForeignError, findInCauses, matches } from '../classify/foreign.ts';
 import type { Attempt } from './attempt.ts';
 import { type Call, INTERRUPTED } from './call.ts';
 import { NotReadyError } from './errors.ts';
@@ -105,14 +105,20 @@ function diagnoseOperation(error: unknown, attempt: Attempt, previous: unknown):
       ? attempt.staleAbort.reason === error
       : abort && (isThisTurn(attempt.began) || abort === findInCauses(previous, asAbort));
   if (isStale) return { ...diagnosis, retryable: false, health: 'unknown' };
-  if (abort?.name !== 'AbortError') return diagnosis;
+  if (!abort || abort.name === 'TimeoutError') return diagnosis;
   return { ...diagnosis, health: attempt.number > 1 ? 'timed-out' : 'unknown' };
 }
 
+/** How axios, superagent and the SDKs of OpenAI and Anthropic word an abort. */
+const ABORTED = /^(canceled|Aborted|Request was aborted\.)$/;
+
 /** A code of 23 marks the `DOMException` of `AbortSignal.timeout`. */
 function asAbort(link: ForeignError): ForeignError | undefined {
-  const { name, code } = link;
-  return name === 'AbortError' || (name === 'TimeoutError' && code === 23) ? link : undefined;
+  const { name, code, message } = link;
+  const isAbort = name === 'AbortError' || matches(ABORTED, message);
+  // got makes a new error each time, and only its signal stays the same.
+  if (isAbort) return link.options?.signal ?? link;
+  return name === 'TimeoutError' && code === 23 ? link : undefined;
 }
 
 async function verdictOn(call: Call): Promise<Verdict> {

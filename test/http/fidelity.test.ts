@@ -153,6 +153,51 @@ test.each([
   await expectSame([server], () => input(server.url));
 });
 
+describe('with a signal that has already aborted', () => {
+  const signal = AbortSignal.abort();
+
+  test.each([
+    ['a GET with a body', (url) => [url, { signal, body: 'a' }]],
+    ['a bad method', (url) => [url, { signal, method: 'TRACE' }]],
+    ['an invalid URL', () => ['not a url', { signal }]],
+    ['a Request with a body', (url) => [new Request(url, { ...post, signal })]],
+  ])('%s', async (_, input) => {
+    const server = await serve(ok);
+    await expectSame([server], () => input(server.url));
+  });
+
+  test('a streamed body is cancelled, and the promise rejected, at once', async () => {
+    const { url } = await serve(ok);
+    const seen = [];
+    const body = new ReadableStream({ cancel: (reason) => void seen.push(reason) });
+    createFetch()(url, { ...post, body, duplex: 'half', signal }).catch((error) =>
+      seen.push(error),
+    );
+    expect(seen).toEqual([signal.reason]);
+    await undefined;
+    expect(seen).toEqual([signal.reason, signal.reason]);
+  });
+});
+
+test('an abort just after the call cancels a streamed body', async () => {
+  const { url } = await serve(ok);
+  const [cancel, controller] = [vi.fn(), new AbortController()];
+  const init = { method: 'PUT', body: new ReadableStream({ cancel }), duplex: 'half' };
+  const pending = createFetch()(url, { ...init, signal: controller.signal });
+  controller.abort();
+  await failureOf(pending);
+  expect(cancel).toHaveBeenCalledWith(controller.signal.reason);
+});
+
+test.each(['data:,text', 'ftp://127.0.0.1/', 'http://[', 'http://user:secret@127.0.0.1/', '/'])(
+  'a redirect to %s fails without a retry',
+  async (location) => {
+    const server = await serve(answer(302, { location }));
+    const { outcome } = await expectSame([server], () => [server.url]);
+    expect(outcome.name).toBe('TypeError');
+  },
+);
+
 test.each([204, 304, 400, 404, 501])('a %i', async (status) => {
   const server = await serve(answer(status));
   await expectSame([server], () => [server.url]);
