@@ -1,8 +1,8 @@
+import { findAnswer } from './answer.ts';
 import { type Diagnosis, type Health, isUnwell } from './diagnosis.ts';
-import { type ForeignError, isObject } from './foreign.ts';
-import { hintOf } from './hints.ts';
+import { type ForeignError, findInCauses, isObject } from './foreign.ts';
 import { hasBadCertificate, isFetchFailure, saysTimeout } from './network.ts';
-import { readStatus, statusOf } from './status.ts';
+import { statusOf } from './status.ts';
 
 /**
  * What to do about an error: retry (`true`), retry no sooner than `after` milliseconds, stop
@@ -12,15 +12,16 @@ export type Verdict = boolean | { after: number } | 'unsafe' | undefined;
 
 /** The default classification: everything is retried except what will surely fail again. */
 export function diagnose(error: unknown): Diagnosis {
-  let retryable = true;
-  let health: Health = 'failing';
-  if (isObject(error)) {
-    const status = statusOf(error) ?? 0;
-    if (isBug(error) || hasBadCertificate(error)) retryable = false;
-    else if (status >= 400) ({ retryable, health } = readStatus(status));
-    if (health === 'failing') health = !retryable ? 'unknown' : healthOfFailure(error);
-  }
-  return { retryable, applied: 'no', after: hintOf(error), health };
+  if (isObject(error) && (isBug(error) || hasBadCertificate(error)))
+    return diagnoseAs(error, false);
+  const { retryable = true, health = 'failing', after, failsAll } = findAnswer(error) ?? {};
+  return {
+    retryable,
+    applied: 'no',
+    after,
+    health: health === 'failing' ? healthOfFailure(error) : health,
+    failsAll,
+  };
 }
 
 export function isRetryable(error: unknown): boolean {
@@ -30,7 +31,7 @@ export function isRetryable(error: unknown): boolean {
 /** The diagnosis of `error`, for an adapter that knows better whether it is worth a retry. */
 export function diagnoseAs(error: unknown, retryable: boolean): Diagnosis {
   const health = retryable ? healthOfFailure(error) : 'unknown';
-  return { retryable, applied: 'no', after: hintOf(error), health };
+  return { retryable, applied: 'no', after: findAnswer(error)?.after, health };
 }
 
 /** `diagnosis`, overruled by what a user's callback said about `error`. */
@@ -44,7 +45,8 @@ export function withVerdict(diagnosis: Diagnosis, verdict: Verdict, error: unkno
   } else if (isUnwell(health)) {
     health = health === 'failing' && isAnswer(error) ? 'well' : 'unknown';
   }
-  return { ...diagnosis, retryable: !!verdict, applied, after, health };
+  const failsAll = diagnosis.failsAll && !verdict;
+  return { ...diagnosis, retryable: !!verdict, applied, after, health, failsAll };
 }
 
 /** By name, because errors from another realm (a vm context, Jest) fail `instanceof`. */
@@ -60,5 +62,7 @@ function healthOfFailure(error: unknown): Health {
 
 /** An error that is not worth a retry is the dependency's answer, unless it shows a breakdown. */
 function isAnswer(error: unknown): boolean {
-  return isObject(error) && !statusOf(error) && !error.syscall && !isFetchFailure(error);
+  return (
+    isObject(error) && !findInCauses(error, statusOf) && !error.syscall && !isFetchFailure(error)
+  );
 }

@@ -9,7 +9,22 @@ export interface ForeignError {
   statusCode?: unknown;
   syscall?: unknown;
   headers?: unknown;
+  responseHeaders?: unknown;
+  retryAfter?: unknown;
+  timeToReset?: unknown;
+  error?: unknown;
+  body?: unknown;
+  data?: { ok?: unknown; error?: unknown } | null;
+  retryable?: unknown;
+  isRetryable?: unknown;
+  lastError?: ForeignError | null;
+  $retryable?: { throttling?: boolean };
+  $metadata?: { httpStatusCode?: number; clockSkewCorrected?: boolean };
+  options?: { signal?: ForeignError } | null;
+  json?: unknown;
+  responseBody?: unknown;
   response?: ForeignError | null;
+  $response?: ForeignError | null;
 }
 
 export function isObject(value: unknown): value is ForeignError {

@@ -1,9 +1,25 @@
+import type { Clock } from '../retry/clock.ts';
+import { succeedsWithin } from '../retry/within.ts';
+
 /** The most of a failed response's body that is kept through a wait, in bytes. */
 const KEPT_BYTES = 64 * 1024;
 
+/** How long `peek` waits for a body, in milliseconds. A refusal's comes with its headers. */
+const LONGEST_PEEK = 250;
+
+/** Node cancels a response's body when its clone is collected, so the clone is held. */
+const clones = new WeakMap<Response, Response>();
+
+/** A web stream or its reader, or the Node stream that node-fetch has for a body. */
+interface Cancellable {
+  cancel?(reason?: unknown): Promise<void>;
+  destroy?(): unknown;
+}
+
 /** Lets go of a stream without waiting, as cancelling one branch of a clone may never finish. */
-export function cancel(stream: { cancel(): Promise<void> } | null | undefined): void {
-  stream?.cancel().catch(() => {});
+export function cancel(stream: Cancellable | null | undefined, reason?: unknown): void {
+  if (stream?.cancel) stream.cancel(reason).catch(() => {});
+  else stream?.destroy?.();
 }
 
 /** Sets members of a response, and of its clones, that no constructor can. */
@@ -25,6 +41,26 @@ export function withBody(response: Response, body: ReadableStream | ArrayBuffer)
   return relabel(copy, { url, redirected, type, status, statusText, headers });
 }
 
+/** The start of a response's body as text, or as much as comes promptly. It stays readable. */
+export async function peek(response: Response, clock: Clock): Promise<string> {
+  if (!response.body?.getReader || response.body.locked || response.bodyUsed) return '';
+  const clone = response.clone();
+  clones.set(response, clone);
+  const reader = clone.body?.getReader();
+  const decoder = new TextDecoder();
+  let text = '';
+  const read = async (): Promise<void> => {
+    while (text.length < KEPT_BYTES) {
+      const chunk = (await reader?.read())?.value;
+      if (!chunk) return;
+      text += decoder.decode(chunk);
+    }
+  };
+  await succeedsWithin(read(), LONGEST_PEEK, clock);
+  cancel(reader);
+  return text;
+}
+
 /** The same response, with its whole body in memory. */
 export async function buffered(response: Response): Promise<Response> {
   return response.body ? withBody(response, await response.arrayBuffer()) : response;
@@ -37,6 +73,10 @@ export async function buffered(response: Response): Promise<Response> {
 export function shortened(response: Response, signal: AbortSignal): Response {
   const { body } = response;
   if (!body || body.locked || response.bodyUsed) return response;
+  if (!body.pipeThrough) {
+    signal.addEventListener('abort', () => cancel(body));
+    return response;
+  }
   let room = KEPT_BYTES;
   const limit = new TransformStream<Uint8Array, Uint8Array>(
     {
