@@ -45,6 +45,7 @@ export class Exchange implements Adapter<Response> {
   /** Kept for a write, and for a request with the caller's own key, which is none but takes effect. */
   #write: Write | undefined;
   /** The latest attempt's controller and response, and the diagnosis of a response that failed it. */
+  #attempt: Attempt | undefined;
   #controller: AbortController | undefined;
   #response: Response | undefined;
   #diagnosis: Diagnosis | undefined;
@@ -111,6 +112,7 @@ export class Exchange implements Adapter<Response> {
     const outgoing = this.#outgoing;
     const { buffer, shouldRetry, until, clock = systemClock } = this.#policy;
     const signal = attempt.signalIfAbortable ?? null;
+    this.#attempt = attempt;
     this.#controller = attempt.controller;
     this.#write ??= attempt.write ?? (outgoing.key ? new Write('pending', undefined) : undefined);
     const write = this.#write;
@@ -258,6 +260,8 @@ export class Exchange implements Adapter<Response> {
   #handOver(response: Response): void {
     const write = this.isWrite && this.#mayHaveApplied ? this.#write : undefined;
     const controller = this.#controller;
+    // A pooled socket keeps the scope that it was opened in, which must not lead to an abort's reason.
+    if (this.#attempt) this.#attempt.controller = undefined;
     if (controller && response.body) {
       const abort = abortDownload.bind(undefined, controller, write);
       relayAborts(signalsAround(this.#policy), response.body, {

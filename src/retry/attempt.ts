@@ -5,7 +5,7 @@ import type { Permit } from './limiter.ts';
 import type { AttemptContext } from './options.ts';
 import { nextInSequence } from './order.ts';
 import { type Policy, signalsOf } from './policy.ts';
-import { enclosingScope, openScopes, owners, Scope } from './scope.ts';
+import { enclosingScope, OWNER, type OwnedSignal, openScopes, owners, Scope } from './scope.ts';
 import type { Write } from './write.ts';
 
 type SignalSource = { readonly signal: AbortSignal };
@@ -34,7 +34,7 @@ export class Attempt extends Scope {
   declare readonly permit: Permit | undefined;
   /** The record of its call's write, for the adapter to keep up to date. */
   declare write?: Write;
-  declare controller?: AbortController;
+  declare controller?: AbortController | undefined;
   /** Ends the wait for the operation, unless the adapter has to see how it ends. */
   declare private abandon?: ((error: unknown) => void) | undefined;
   declare private operation?: Promise<unknown> | undefined;
@@ -58,7 +58,7 @@ export class Attempt extends Scope {
   get signal(): AbortSignal {
     if (!this.controller) {
       this.controller = new AbortController();
-      owners.set(this.controller.signal, this);
+      (this.controller.signal as OwnedSignal)[OWNER] = this;
       if (this.abort) this.controller.abort(this.abort.reason);
       this.cancellation?.listen();
     }

@@ -86,11 +86,16 @@ const state = shared('scopes', () => ({
   storage: undefined as Storage | undefined,
   /** Stands in for the storage until the first `await`. */
   current: undefined as Store,
-  /** The attempt behind each signal and each `TimeoutError` that dasi has made. */
+  /** The attempt behind each `TimeoutError` that dasi has made. */
   owners: new WeakMap<object, Scope>(),
 }));
 
 export const owners: WeakMap<object, Scope> = state.owners;
+
+/** Where an attempt's signal names it. A `WeakMap` would double the cost of making one. */
+export const OWNER: unique symbol = Symbol.for('dasi.1.attempt');
+
+export type OwnedSignal = AbortSignal & { [OWNER]?: Scope };
 
 /**
  * Makes scopes follow `await`, where the runtime can. It is off until something needs it, because on
@@ -112,9 +117,9 @@ export function currentScope(): Store {
 }
 
 /** The scope that a call with this signal, made now, is inside. */
-export function enclosingScope(signal?: AbortSignal): Scope | undefined {
+export function enclosingScope(signal?: OwnedSignal): Scope | undefined {
   const current = currentScope();
-  const owner = signal && owners.get(signal);
+  const owner = signal?.[OWNER];
   return current || owner ? innermost(current, owner) : undefined;
 }
 
