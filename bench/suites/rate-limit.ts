@@ -77,7 +77,7 @@ export default {
       rounds: 3,
     },
     waiting(10_000, { bottleneck }),
-    // Bottleneck takes a timer for each call in turn, so a million would take over half an hour.
+    // Bottleneck would need minutes of CPU for each round.
     waiting(1_000_000, {}),
   ],
 } satisfies Suite;

@@ -5,6 +5,7 @@ import { RETRY_RULES } from '../../src/retry/policy.ts';
 import { failing, rejection } from './helpers.ts';
 
 const BAD_VALUES = {
+  cost: [5, 'tokens', [1]],
   maxAttempts: [0, -1, 1.5, NaN, '3', null],
   baseDelay: [-1, NaN, Infinity, '1s'],
   factor: [0.5, NaN, Infinity],
