@@ -32,12 +32,8 @@ export type {
   Progress,
   Settled,
 } from './traffic/map-options.ts';
-export type {
-  BreakerOptions,
-  PacingOptions,
-  RateLimit,
-  TrafficOptions,
-} from './traffic/options.ts';
+export type { BreakerOptions, PacingOptions, TrafficOptions } from './traffic/options.ts';
+export type { RateLimit } from './traffic/quota.ts';
 export { createRetrier, type Retrier, type RetrierOptions } from './traffic/retrier.ts';
 export type { Share } from './traffic/share.ts';
 export type { Stats } from './traffic/traffic.ts';

@@ -1,5 +1,5 @@
 import type { Cost } from '../retry/limiter.ts';
-import type { RateLimit } from '../traffic/options.ts';
+import type { RateLimit } from '../traffic/quota.ts';
 import { Quota } from '../traffic/quota.ts';
 
 /** One member's view of one shared limit. */

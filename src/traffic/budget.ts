@@ -1,5 +1,5 @@
 import type { Cost, Sample } from '../retry/limiter.ts';
-import type { RateLimit } from './options.ts';
+import type { RateLimit } from './quota.ts';
 import { Quota } from './quota.ts';
 
 /** The accounts of a rate limiter: whether a cost fits now. */

@@ -15,6 +15,7 @@ import {
   type Rules,
   TIMEOUT,
 } from '../retry/rules.ts';
+import type { RateLimit } from './quota.ts';
 import type { Share } from './share.ts';
 
 /** Bounds on the pacer's queue. */
@@ -49,19 +50,6 @@ export interface BreakerOptions {
    * @default 10_000
    */
   cooldown?: number | undefined;
-}
-
-/** No span of `per` holds more than `limit`, counted when attempts start. */
-export interface RateLimit {
-  /** The most attempts, or with a `unit` the most of that unit. */
-  limit: number;
-  /** The span, in milliseconds. */
-  per: number;
-  /**
-   * The name under which calls give their `cost`.
-   * @default none: each attempt costs 1
-   */
-  unit?: string | undefined;
 }
 
 /** Options for the state that the calls to one dependency share. */

@@ -1,6 +1,18 @@
 import type { Cost } from '../retry/limiter.ts';
-import type { RateLimit } from './options.ts';
 import { Queue } from './queue.ts';
+
+/** No span of `per` holds more than `limit`, counted when attempts start. */
+export interface RateLimit {
+  /** The most attempts, or with a `unit` the most of that unit. */
+  limit: number;
+  /** The span, in milliseconds. */
+  per: number;
+  /**
+   * The name under which calls give their `cost`.
+   * @default none: each attempt costs 1
+   */
+  unit?: string | undefined;
+}
 
 /**
  * This many starts are remembered one by one. Later ones are grouped into as many slices of `per`,

@@ -1,7 +1,7 @@
 import type { Clock } from '../retry/clock.ts';
 import type { Cost } from '../retry/limiter.ts';
 import type { Budget } from './budget.ts';
-import type { RateLimit } from './options.ts';
+import type { RateLimit } from './quota.ts';
 
 /** What `shareLimits` from `dasi/redis` gives. Its members are not for users. */
 export interface Share {

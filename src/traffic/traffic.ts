@@ -19,9 +19,10 @@ import { LocalBudget } from './budget.ts';
 import { chain, UNLIMITED } from './chain.ts';
 import { hedged } from './hedge.ts';
 import { HedgePolicy } from './hedge-policy.ts';
-import type { RateLimit, TrafficOptions } from './options.ts';
+import type { TrafficOptions } from './options.ts';
 import { Pacer } from './pacer.ts';
 import { Queue } from './queue.ts';
+import type { RateLimit } from './quota.ts';
 import { RateLimiter } from './rate-limiter.ts';
 import { Semaphore } from './semaphore.ts';
 
