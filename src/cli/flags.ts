@@ -49,6 +49,17 @@ export function exitCodes(text: string, earlier: number[] = []): number[] {
     : invalid('exit codes from 1 to 255, separated by commas');
 }
 
+/** Adds to the patterns of the same flag given earlier. */
+export function patterns(text: string, earlier: RegExp[] = []): RegExp[] {
+  // An empty one matches anything, and is most likely a variable that was not set.
+  if (!text) invalid('a regular expression that is not empty');
+  try {
+    return [...earlier, new RegExp(text, 'g')];
+  } catch (error) {
+    return invalid(`a JavaScript regular expression (${problemOf(error).split(': ').pop()})`);
+  }
+}
+
 function jitter(text: string): unknown {
   return text.includes(',') ? listOf(number)(text.replace(/^\[(.*)\]$/, '$1')) : text;
 }

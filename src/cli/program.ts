@@ -1,7 +1,7 @@
 import { Command, Option } from 'commander';
 import manifest from '../../package.json' with { type: 'json' };
 import { COUNT, SEED } from '../retry/rules.ts';
-import { checked, duration, exitCodes, withScheduleFlags } from './flags.ts';
+import { checked, duration, exitCodes, patterns, withScheduleFlags } from './flags.ts';
 import { runCommand } from './run/command.ts';
 
 function examples(...lines: string[]): string {
@@ -34,6 +34,16 @@ export function createProgram(): Command {
     .passThroughOptions()
     .option('--retry-on <codes>', 'retry only these exit codes, as in 1,75', exitCodes)
     .option('--stop-on <codes>', 'never retry these exit codes', exitCodes)
+    .option(
+      '--retry-on-output <regex>',
+      'retry only if a line of stdout or stderr matches',
+      patterns,
+    )
+    .option(
+      '--stop-on-output <regex>',
+      'never retry if a line of stdout or stderr matches',
+      patterns,
+    )
     .addOption(
       new Option('--kill-after <duration>', 'time to stop in before KILL is sent')
         .argParser(duration)
@@ -47,6 +57,7 @@ export function createProgram(): Command {
         'dasi run --base-delay 1s --attempt-timeout 30s -- curl -f "$URL"',
         'dasi run --total-timeout 1m --max-delay 2s -- pg_isready',
         'dasi run --retry-on 255 -- ssh backup "cat > db.sql" < db.sql',
+        "dasi run --stream --stop-on-output 'E40[134]' -- npm ci",
       ),
     )
     .addHelpText('after', '\nIt exits as the last attempt did, or with 124 on a timeout.')

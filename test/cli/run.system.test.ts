@@ -1,7 +1,15 @@
 import { execFileSync, spawnSync } from 'node:child_process';
 import { once } from 'node:events';
-import { mkdirSync, readdirSync, symlinkSync, writeFileSync } from 'node:fs';
+import {
+  closeSync,
+  mkdirSync,
+  readdirSync,
+  readFileSync,
+  symlinkSync,
+  writeFileSync,
+} from 'node:fs';
 import { describe, expect, test } from 'vitest';
+import { openFifos } from '../../src/cli/run/pipes.ts';
 import { listFromPs } from '../../src/cli/run/processes.ts';
 import { requireProgram } from '../support/install.ts';
 import { waitFor } from '../support/process.ts';
@@ -13,6 +21,9 @@ const run = (flags: string, script: string) => [
   ...`--base-delay 1ms ${flags}`.trim().split(' '),
   ...['--', 'sh', '-c', script],
 ];
+
+const dropped = (bytes: number, attempt: number) =>
+  `dasi: dropped ${bytes} bytes of stdout from attempt ${attempt}; --stream passes it on\n`;
 
 /** A zombie, which nobody may ever reap in a container, is not running. */
 function isRunning(pid: string) {
@@ -61,11 +72,75 @@ describe('attempts', () => {
   test('many of them use up no descriptors, on a stdin that never closes', async () => {
     const { start } = workspace();
     const line = 'ulimit -n 64; exec "$NODE" "$BIN" "$@"';
-    const args = run('-q --max-attempts 70 --max-delay 0', 'echo; test $DASI_ATTEMPT = 70');
+    const args = run(
+      '-q --max-attempts 70 --max-delay 0',
+      'echo; echo >&2; test $DASI_ATTEMPT = 70',
+    );
     expect(await start('sh', ['-c', line, 'sh', ...args]).ended).toMatchObject({
       status: 0,
-      stderr: '\n'.repeat(69),
+      stderr: '\n'.repeat(70),
     });
+  });
+});
+
+describe('patterns', () => {
+  const ANSWERS = 'set -- 503 429 404 500; shift $((DASI_ATTEMPT - 1)); printf "code $1"';
+
+  describe.each(['', '>&2'])('on output sent "%s"', (redirection) => {
+    test.each([
+      ['--retry-on-output 503|429', 3, 'its output does not match --retry-on-output'],
+      ['--retry-on-output 50. --retry-on-output 4..$', 4, 'no attempts are left'],
+      ['--stop-on-output 40[34]', 3, 'its output matches --stop-on-output'],
+      ['--retry-on-output code --stop-on-output 429', 2, 'its output matches --stop-on-output'],
+      ['--retry-on-output 503 --retry-on 2', 3, 'its output does not match --retry-on-output'],
+      ['--retry-on-output code --stop-on 2', 2, 'that is not retried'],
+    ])('%s stops at attempt %i', async (flags, last, reason) => {
+      const script = `${ANSWERS} ${redirection}; exit $DASI_ATTEMPT`;
+      const result = await workspace().dasi(...run(`--max-attempts 4 --stream ${flags}`, script));
+      expect(result.status).toBe(last);
+      expect(result.stderr).toContain(`exited with ${last}; ${reason}\n`);
+      expect((redirection ? result.stderr : result.stdout).match(/code \d+/g)).toHaveLength(last);
+    });
+  });
+
+  test('see stdout that is held or thrown away', async () => {
+    const line = `dasi run -q --base-delay 0 --stop-on-output 429 sh -c '${ANSWERS}; exit $DASI_ATTEMPT'`;
+    const result = await workspace().shell(`${line} > /dev/null; echo $?; ${line} > out; cat out`);
+    expect(result).toMatchObject({ stdout: '2\ncode 429', stderr: '' });
+  });
+
+  test('see the last line, though the reader is behind', async () => {
+    const script = 'head -c 100000 /dev/zero; echo 404; echo > go; exit 1';
+    const line = `dasi run --stream --stop-on-output 404 sh -c '${script}' |
+      { until test -e go; do sleep 0.05; done; sleep 0.3; wc -c; }`;
+    const result = await workspace().shell(line);
+    expect(Number(result.stdout)).toBe(100_004);
+    expect(result.stderr).toMatch(/^dasi: attempt 1 .* matches --stop-on-output\n$/);
+  });
+
+  test('never turn a success into a failure', async () => {
+    const result = await workspace().dasi(
+      ...run('--retry-on-output a --stop-on-output a', 'echo a'),
+    );
+    expect(result).toMatchObject({ status: 0, stdout: 'a\n', stderr: '' });
+  });
+
+  test('a timeout needs no match, but stops at one that says so', async () => {
+    const flags = '--attempt-timeout 1s --retry-on-output 503 --stop-on-output 401';
+    const result = await workspace().dasi(
+      ...run(flags, 'test $DASI_ATTEMPT = 1 || echo 401 >&2; sleep 600'),
+    );
+    expect(result.status).toBe(124);
+    expect(result.stderr).toMatch(/1 of 8 timed out; retrying.*timed out; its output matches/s);
+  });
+
+  test('leave a background process both its streams', async () => {
+    const { launch, path } = workspace();
+    const script = '(until test -e go; do sleep 0.05; done; echo out; echo err >&2) &';
+    const { child, ended } = launch(run('--stop-on-output x', script));
+    await once(child, 'exit');
+    writeFileSync(path('go'), '');
+    expect(await ended).toMatchObject({ status: 0, stdout: 'out\n', stderr: 'err\n' });
   });
 });
 
@@ -214,10 +289,12 @@ describe('interrupts', () => {
       const { launch, line, read } = workspace();
       const dasi = launch(['run', '--kill-after', '1m', '--', process.execPath, '-e', LISTENER]);
       const pid = await line('pid');
-      await waitFor('the witness', () => execFileSync('pgrep', ['-P', `${dasi.child.pid}`, 'cat']));
+      await waitFor('the watch on the group', () =>
+        execFileSync('pgrep', ['-P', `${dasi.child.pid}`, 'cat']),
+      );
       if (target === 'dasi') dasi.child.kill(signal);
       else dasi.signalGroup(signal);
-      expect(await dasi.ended).toMatchObject({ signal, stdout: '', stderr: 'half\n' });
+      expect(await dasi.ended).toMatchObject({ signal, stdout: '', stderr: dropped(5, 1) });
       expect([read('heard'), read('pid')]).toEqual([`${signal}\n`, `${pid}\n`]);
     });
 
@@ -241,6 +318,26 @@ describe('interrupts', () => {
     child.kill('SIGINT');
     expect(await ended).toMatchObject({ signal: 'SIGINT' });
     expect(isRunning(pid)).toBe(false);
+  });
+
+  test.each([
+    ['held output', '', 'head -c 20000000 /dev/zero'],
+    ['live output', '--stream --stop-on-output x', 'head -c 20000000 /dev/zero'],
+  ])('are obeyed while %s waits for a reader that has stalled', async (_, flags, script) => {
+    const { child } = workspace().launch(run(flags, script));
+    await once(child.stdout?.removeAllListeners('data').pause() as never, 'readable');
+    child.kill('SIGINT');
+    expect(await once(child, 'exit')).toEqual([null, 'SIGINT']);
+  });
+
+  test('during a wait leave the last report in its file', async () => {
+    const { start, read } = workspace();
+    const args = ['-c', 'exec "$NODE" "$BIN" "$@" > out', 'sh'];
+    const dasi = start('sh', [...args, ...run('--min-delay 1h', 'echo report; exit 1')]);
+    await waitFor('the wait', () => dasi.seen.stderr.includes('retrying'));
+    dasi.child.kill('SIGTERM');
+    expect(await dasi.ended).toMatchObject({ signal: 'SIGTERM' });
+    expect(read('out')).toBe('report\n');
   });
 
   test('a command that dies of INT by itself is not retried', async () => {
@@ -285,8 +382,45 @@ describe('stdin', () => {
 
   test('that is endless is read no faster than the command reads it', async () => {
     // The limit on a file's size would stop a spool that ran ahead.
-    const result = await workspace().shell('ulimit -f 4000; dasi run sleep 1 < <(yes)');
+    const result = await workspace().shell('ulimit -f 4000; "$NODE" "$BIN" run sleep 1 < <(yes)');
     expect(result).toMatchObject({ status: 0, stderr: '' });
+  });
+
+  test.each([
+    ['a pipe', 'seq 5 |', ''],
+    ['a file', 'seq 5 > in;', '< in'],
+  ])('from %s is left where the last attempt stopped', async (_, before, after) => {
+    const script = 'test $DASI_ATTEMPT = 1 && cat && exit 1; read a; echo got $a';
+    const line = `${before} { read a; dasi run -q --base-delay 0 sh -c '${script}'; cat; } ${after}`;
+    expect(await workspace().shell(line)).toMatchObject({ stdout: 'got 2\n3\n4\n5\n', stderr: '' });
+  });
+
+  test.each([
+    ['is endless', 'yes | { dasi run -q sleep 0.5; :; }'],
+    [
+      'is shared with a job in the background',
+      'seq 3 | { sleep 600 <&0 &> /dev/null & dasi run -q sleep 0.5; :; }',
+    ],
+    ['is a socket', 'dasi run -q sleep 0.5; :'],
+  ])('that %s cannot be put back, and dasi says so', async (_, line) => {
+    const { child, ended } = workspace().start('bash', [
+      '--norc',
+      '-c',
+      `dasi() { "$NODE" "$BIN" "$@"; }; ${line}`,
+    ]);
+    child.stdin?.end('unread\n');
+    expect((await ended).stderr).toMatch(/^dasi: took \d+ bytes from stdin .* < \/dev\/null\n$/);
+  });
+
+  test('named pipes, which are used outside Linux, carry bytes and end', () => {
+    const [first, second] = openFifos(2).map(({ read, write }, at) => {
+      writeFileSync(write, `pipe ${at}`);
+      closeSync(write);
+      const text = readFileSync(read, 'utf8');
+      closeSync(read);
+      return text;
+    });
+    expect([first, second]).toEqual(['pipe 0', 'pipe 1']);
   });
 
   test('can be opened by name, and so can stdout', async () => {
@@ -299,15 +433,43 @@ describe('stdin', () => {
 describe('stdout', () => {
   const HALF_THEN_WHOLE = 'printf "half "; test $DASI_ATTEMPT = 2 && echo whole';
 
-  test("is the successful attempt's alone, and a failed one's goes to stderr", async () => {
-    const result = await workspace().dasi(...run('', HALF_THEN_WHOLE));
-    expect(result.stdout).toBe('half whole\n');
-    expect(result.stderr).toMatch(/^half \ndasi: attempt 1/);
+  test("is the successful attempt's alone, and a failed one's is only counted", async () => {
+    expect(await workspace().dasi(...run('--jitter none', HALF_THEN_WHOLE))).toMatchObject({
+      stdout: 'half whole\n',
+      stderr: `dasi: attempt 1 of 8 exited with 1; retrying in 1ms\n${dropped(5, 1)}`,
+    });
   });
 
-  test('is empty when no attempt succeeds', async () => {
+  test('is empty in a pipe when no attempt succeeds, which even --quiet mentions', async () => {
     const result = await workspace().dasi(...run('-q --max-attempts 2', 'echo no; exit 1'));
-    expect(result).toMatchObject({ stdout: '', stderr: 'no\nno\n' });
+    expect(result).toMatchObject({ stdout: '', stderr: dropped(3, 2) });
+  });
+
+  test.each([
+    ['fails', '--max-attempts 3', 'exit 1', '3'],
+    ['is not retried', '--stop-on 2', 'exit $DASI_ATTEMPT', '2'],
+    ['times out', '--total-timeout 2s', 'sleep 600', '1'],
+    ['leaves no time', '--total-timeout 1h --min-delay 2h', 'exit 1', '1'],
+  ])("in a file is the last attempt's, when that %s", async (_, flags, ending, last) => {
+    const { shell, read } = workspace();
+    const script = `echo $DASI_ATTEMPT; ${ending}`;
+    const { stderr } = await shell(`dasi run -q --base-delay 0 ${flags} sh -c '${script}' > out`);
+    expect([read('out'), stderr]).toEqual([`${last}\n`, '']);
+  });
+
+  test('with no reader is not tried again', async () => {
+    const script = 'until test -e go; do sleep 0.05; done; exit 1';
+    const { launch, path } = workspace();
+    const { child, ended } = launch(run('--stream', script));
+    await once(child.stdout?.destroy() as never, 'close');
+    writeFileSync(path('go'), '');
+    expect((await ended).stderr).toBe('dasi: attempt 1 of 8 exited with 1; its reader has left\n');
+  });
+
+  test("with a reader is tried again after a SIGPIPE of the command's own", async () => {
+    const script = 'test $DASI_ATTEMPT = 1 && kill -PIPE $$; echo a';
+    const result = await workspace().shell(`dasi run -q --stream sh -c '${script}' | cat`);
+    expect(result).toMatchObject({ status: 0, stdout: 'a\n' });
   });
 
   test('that is thrown away stays out of stderr, and needs no disk', async () => {
@@ -360,10 +522,10 @@ describe('the spool', () => {
     expect(read('done')).toBe('');
   });
 
-  test('keeps memory flat', async () => {
+  test.each(['', '--retry-on-output 503'])('keeps memory flat, given "%s"', async (flags) => {
     const { launch } = workspace();
     const size = 400_000_000;
-    const { child } = launch(['run', 'sh', '-c', `head -c ${size} /dev/zero`], {
+    const { child } = launch(run(flags, `head -c ${size} /dev/zero`), {
       stdio: ['ignore', 'pipe', 'inherit'],
     });
     // Unread, the output keeps dasi alive just after all of it has been spooled.

@@ -52,7 +52,7 @@ test('a password prompt works between two pipes', async () => {
 test('Ctrl-C is heard once, is not retried, and stops a loop around dasi', async () => {
   const { type, see, line, read } = terminal(`
     trap 'echo INT >> heard' INT
-    until pgrep -P $PPID cat > /dev/null; do sleep 0.05; done # dasi's witness
+    until pgrep -P $PPID cat > /dev/null; do sleep 0.05; done # dasi watches its group
     echo ran >> runs; sh -c 'echo started; exec sleep 600'; sleep 0.5; exit 1`);
   type('for i in 1 2; do "$NODE" "$BIN" run --base-delay 1ms --kill-after 1m sh job.sh; done\n');
   await see('started');

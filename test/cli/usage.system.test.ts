@@ -38,6 +38,11 @@ test.each([
   ['run --attempt-timeout 0s touch ran', /--attempt-timeout.*a duration above 0/],
   ['run --retry-on 1,,256 touch ran', /--retry-on.*from 1 to 255/],
   ['run --retry-on 3 --stop-on 3 touch ran', '3 is in both --retry-on and --stop-on'],
+  [
+    'run --retry-on-output ( touch ran',
+    /--retry-on-output.*regular expression \(Unterminated group/,
+  ],
+  ['run --stop-on-output= touch ran', /--stop-on-output.*not empty/],
   ['run --min-delay 2s --max-delay 1s touch ran', '--min-delay is above --max-delay'],
   ['plan --factor fast', /--factor.*'fast'/],
   ['plan --jitter some', /--jitter.*full, equal, none/],

@@ -1,18 +1,18 @@
+import type { ChildProcess } from 'node:child_process';
 import { once } from 'node:events';
 import type { Attempt } from '../../retry/attempt.ts';
 import { TimeoutError } from '../../retry/errors.ts';
 import { STATUS, statusOf } from '../exit.ts';
-import { HeldOutput } from './held-output.ts';
-import type { Input } from './input.ts';
-import { postWitness } from './interrupts.ts';
-import { type Invocation, launch } from './launch.ts';
+import { watchGroup } from './interrupts.ts';
+import { type Input, type Invocation, launch } from './launch.ts';
+import type { Outputs } from './outputs.ts';
 
 /** An attempt that ran and did not succeed. The message finishes the sentence "The attempt …". */
-export class Failure extends Error {
+export class CommandError extends Error {
   readonly status: number;
   readonly ending: 'exit' | 'timeout' | NodeJS.Signals;
 
-  constructor(status: number, ending: Failure['ending'], message: string) {
+  constructor(status: number, ending: CommandError['ending'], message: string) {
     super(message);
     this.status = status;
     this.ending = ending;
@@ -20,49 +20,62 @@ export class Failure extends Error {
 }
 
 export interface Job extends Invocation {
-  input: Input;
+  input: Input | undefined;
+  outputs: Outputs;
   /** Milliseconds between asking the command to stop and killing it. */
   killAfter: number;
+  quiet: boolean;
+  /** The latest attempt's process. */
+  child?: ChildProcess;
 }
 
-/**
- * Runs the command once, and gives the stdout that it held back. When it rejects, nothing that the
- * command started is still running.
- */
-export async function runAttempt(job: Job, attempt: Attempt): Promise<HeldOutput | null> {
-  const { signal } = attempt;
-  const { child, family, stdin, stdout } = await launch(job, attempt.number);
-  const wasGroupSignalled = postWitness();
+/** Runs the command once. When it rejects, nothing that the command started is still running. */
+export async function runAttempt(job: Job, attempt: Attempt): Promise<void> {
+  const { input, outputs } = job;
+  const { signal, number } = attempt;
+  const aborted = once(signal, 'abort');
+  // Only now is it certain that the attempt before was not the last.
+  await Promise.race([outputs.discard(job.quiet), aborted]);
+  if (signal.aborted) throw asFailure(signal.reason);
+
+  const launched = await launch(job, [input?.open() ?? 0, ...outputs.streams], number);
+  const { child, family, stdin } = launched;
+  job.child = child;
+  const wasGroupSignalled = watchGroup();
   const exited = once(child, 'exit') as Promise<[number, NodeJS.Signals | null]>;
 
   // A fault of dasi's own cuts the attempt short, as a timeout or an interrupt does.
   const abort = (error: unknown): void => attempt.cancel(error);
-  const output = stdout && new HeldOutput(stdout, abort);
-  if (stdin) job.input.feed(stdin).catch(abort);
+  outputs.capture(launched.outputs, number, abort);
+  if (stdin) input?.feed?.(stdin, launched.readEnd).catch(abort);
 
   try {
-    if (!signal.aborted) await Promise.race([exited, once(signal, 'abort')]);
-    await output?.drain();
-    if (!signal.aborted && child.exitCode === 0) return output;
+    await Promise.race([exited, aborted]);
+    if (!signal.aborted && child.exitCode === 0) {
+      await outputs.drain();
+      if (!signal.aborted) return;
+    }
 
     const cause: unknown = signal.reason ?? failureOf(...(await exited));
     const interrupt = typeof cause === 'string' ? (cause as NodeJS.Signals) : undefined;
     family.signal(interrupt ?? 'SIGTERM', !!interrupt && (await wasGroupSignalled()));
     // A shell's background jobs ignore INT, so TERM follows it.
     await family.end(job.killAfter, !!interrupt && interrupt !== 'SIGTERM');
-    await output?.drain();
-    await output?.divert();
-    throw cause instanceof TimeoutError
-      ? new Failure(STATUS.timedOut, 'timeout', 'timed out')
-      : cause;
+    await outputs.drain();
+    throw asFailure(cause);
   } finally {
-    stdin?.destroy();
     void wasGroupSignalled();
   }
 }
 
-function failureOf(code: number, signal: NodeJS.Signals | null): Failure {
+function asFailure(cause: unknown): unknown {
+  return cause instanceof TimeoutError
+    ? new CommandError(STATUS.timedOut, 'timeout', 'timed out')
+    : cause;
+}
+
+function failureOf(code: number, signal: NodeJS.Signals | null): CommandError {
   return signal
-    ? new Failure(statusOf(signal), signal, `was killed by ${signal}`)
-    : new Failure(code, 'exit', `exited with ${code}`);
+    ? new CommandError(statusOf(signal), signal, `was killed by ${signal}`)
+    : new CommandError(code, 'exit', `exited with ${code}`);
 }

@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import { attemptLimit } from '../../backoff/schedule.ts';
 import { diagnoseAs } from '../../classify/classify.ts';
 import type { Adapter } from '../../retry/adapter.ts';
@@ -8,15 +9,15 @@ import type { Policy } from '../../retry/policy.ts';
 import { formatDuration } from '../duration.ts';
 import { ExitError, STATUS } from '../exit.ts';
 import { type ScheduleFlags, toPolicy } from '../flags.ts';
-import { log } from '../output.ts';
-import { Failure, type Job, runAttempt } from './attempt.ts';
-import { type HeldOutput, isStdoutHeld } from './held-output.ts';
-import { Input, isStdinReplayed } from './input.ts';
-import { deferInterrupts, dieBy } from './interrupts.ts';
+import { CommandError, type Job, runAttempt } from './attempt.ts';
+import { inheritedDescriptors } from './descriptors.ts';
+import { type Filters, objectionTo } from './filters.ts';
+import { openInput } from './input.ts';
+import { deferInterrupts, dieBy, forwardUserSignals } from './interrupts.ts';
+import { Outputs } from './outputs.ts';
+import { flush, say } from './sink.ts';
 
-interface RunFlags extends ScheduleFlags {
-  retryOn?: number[];
-  stopOn?: number[];
+interface RunFlags extends ScheduleFlags, Filters {
   killAfter: number;
   stream?: boolean;
   quiet?: boolean;
@@ -25,61 +26,107 @@ interface RunFlags extends ScheduleFlags {
 const GIVING_UP: Partial<Record<GiveUpReason, string>> = {
   exhausted: 'no attempts are left',
   timeout: 'no time is left',
-  permanent: 'that is not retried',
 };
+
+/** Milliseconds for which a reader that has stalled can put off an interrupt. */
+const LONGEST_FLUSH = 250;
 
 /** `dasi run` */
 export async function runCommand(program: string, args: string[], flags: RunFlags): Promise<void> {
-  const { retryOn, stopOn, killAfter, stream, quiet, ...schedule } = flags;
+  const {
+    retryOn,
+    stopOn,
+    retryOnOutput = [],
+    stopOnOutput = [],
+    killAfter,
+    stream = false,
+    quiet = false,
+    ...schedule
+  } = flags;
   const disputed = retryOn?.find((code) => stopOn?.includes(code));
   if (disputed)
     throw new ExitError(STATUS.usage, `${disputed} is in both --retry-on and --stop-on`);
 
+  const interrupts = new AbortController();
+  const { signal } = interrupts;
+  let objection: string | undefined;
+  const policy: Policy = {
+    ...toPolicy(schedule),
+    ...commentary(attemptLimit(schedule), quiet, () => objection),
+    signal,
+  };
   const job: Job = {
     program,
     args,
     killAfter,
-    input: new Input(),
-    pipeStdin: isStdinReplayed(),
-    pipeStdout: !stream && isStdoutHeld(),
+    quiet,
+    descriptors: inheritedDescriptors(),
+    input: openInput(),
+    outputs: new Outputs(stream, [...retryOnOutput, ...stopOnOutput]),
   };
-  const policy: Policy = {
-    ...toPolicy(schedule),
-    ...(quiet ? {} : commentary(attemptLimit(schedule))),
-  };
-  const adapter: Adapter<HeldOutput | null> = {
+  const adapter: Adapter<void> = {
     attempt: (attempt) => runAttempt(job, attempt),
-    diagnose: (error) => diagnoseAs(error, error instanceof Failure && isRetried(error, flags)),
+    diagnose(error) {
+      objection = error instanceof CommandError ? objectionTo(error, job.outputs, flags) : '';
+      return diagnoseAs(error, objection === undefined);
+    },
     // The next attempt must not begin while this one is still dying.
     mustSettle: true,
   };
 
+  forwardUserSignals(() => job.child);
+  const error: unknown = await deferInterrupts(interrupts, () => execute(adapter, policy)).catch(
+    (thrown) => thrown,
+  );
+  // A program that reads the keyboard itself is the only one to hear Ctrl-C.
+  if (error instanceof CommandError && error.ending === 'SIGINT') interrupts.abort(error.ending);
   try {
-    const output = await deferInterrupts((signal) => execute(adapter, { ...policy, signal }));
-    await output?.release();
-  } catch (error) {
-    // A program that reads the keyboard itself is the only one to hear Ctrl-C.
-    if (error instanceof Failure && error.ending === 'SIGINT') dieBy(error.ending);
-    // It makes no difference whether the time ran out in an attempt or between two.
-    if (retryInfo(error)?.reason === 'timeout') process.exitCode = STATUS.timedOut;
-    else if (error instanceof Failure) process.exitCode = error.status;
-    else throw error;
+    await finish(job, error, signal.aborted);
+  } finally {
+    if (signal.aborted) dieBy(signal.reason);
   }
+
+  // It makes no difference whether the time ran out in an attempt or between two.
+  if (retryInfo(error)?.reason === 'timeout') process.exitCode = STATUS.timedOut;
+  else if (error instanceof CommandError) process.exitCode = error.status;
+  else if (error) throw error;
 }
 
-function isRetried({ status, ending }: Failure, { retryOn, stopOn }: RunFlags): boolean {
-  if (ending === 'timeout') return true;
-  return ending !== 'SIGINT' && (retryOn?.includes(status) ?? true) && !stopOn?.includes(status);
+/** Leaves stdin and stdout as the last attempt would have left them without dasi. */
+async function finish(
+  { input, outputs }: Job,
+  error: unknown,
+  isInterrupted: boolean,
+): Promise<void> {
+  const lost = await input?.close();
+  if (lost) {
+    void say(
+      `took ${lost} bytes from stdin that the command did not read, and could not put them back; ` +
+        'if they were for a loop or a script, add < /dev/null',
+    );
+  }
+  if (!error || (outputs.isFile && !(error instanceof ExitError))) await outputs.release();
+  else void outputs.discard(false);
+  await (isInterrupted ? Promise.race([flush(), sleep(LONGEST_FLUSH)]) : flush());
 }
 
 /** The lines on stderr. They leave out the command, whose arguments may hold secrets. */
-function commentary(limit: number): Pick<Policy, 'onRetry' | 'onGiveUp'> {
-  const tell = ({ attempt, error }: FailureEvent, outlook: string | undefined): unknown => {
+function commentary(
+  limit: number,
+  quiet: boolean,
+  objection: () => string | undefined,
+): Pick<Policy, 'onRetry' | 'onGiveUp'> {
+  const tell = ({ attempt, error }: FailureEvent, outlook: string | undefined): void => {
+    if (quiet || !outlook || !(error instanceof CommandError)) return;
     const which = limit === Infinity ? attempt : `${attempt} of ${limit}`;
-    return error instanceof Failure && log(`dasi: attempt ${which} ${error.message}; ${outlook}\n`);
+    void say(`attempt ${which} ${error.message}; ${outlook}`);
   };
   return {
-    onRetry: (event) => tell(event, `retrying in ${formatDuration(event.delay)}`),
-    onGiveUp: (event) => tell(event, GIVING_UP[event.reason]),
+    onRetry(event) {
+      tell(event, `retrying in ${formatDuration(event.delay)}`);
+      // So that attempts cannot pile up output for a slow reader.
+      return flush();
+    },
+    onGiveUp: (event) => tell(event, objection() ?? GIVING_UP[event.reason]),
   };
 }

@@ -6,27 +6,51 @@ import type { Readable, Writable } from 'node:stream';
 import { getSystemErrorMap } from 'node:util';
 import { ExitError, STATUS } from '../exit.ts';
 import { Family } from './family.ts';
-import { openPipes } from './pipes.ts';
+import { openPipes, type Pipe } from './pipes.ts';
 
-/** What to run. A stream that is not piped is shared with the command as it is. */
+/** Gives each attempt stdin from the same starting point. */
+export interface Input {
+  /** Starts over, and gives the descriptor for the next attempt, or asks for a pipe to `feed`. */
+  open(): number | 'pipe';
+  /** Writes stdin to `pipe`, until either ends. It takes charge of the pipe's other end too. */
+  feed?(pipe: Writable, readEnd: number | undefined): Promise<void>;
+  /** Leaves what the last attempt did not read for the next reader. Gives the bytes it could not. */
+  close(): Promise<number>;
+}
+
 export interface Invocation {
   program: string;
   args: string[];
-  pipeStdin: boolean;
-  pipeStdout: boolean;
+  /** The command's descriptors above 2. */
+  descriptors: (number | 'ignore')[];
 }
+
+/** A descriptor of dasi's to share, or a new pipe. */
+type Stream = number | 'pipe';
+
+/** The command's stdin, stdout and stderr. The last can share the pipe of stdout. */
+type Streams = [Stream, Stream, Stream | 'stdout'];
 
 /** A command that has started, and dasi's ends of its pipes. */
 interface Launched {
   child: ChildProcess;
   family: Family;
   stdin: Writable | null;
-  stdout: Readable | null;
+  /** The command's end of `stdin`, where there is a descriptor for it. */
+  readEnd: number | undefined;
+  /** Its stdout and stderr. */
+  outputs: (Readable | null)[];
 }
 
-export async function launch(invocation: Invocation, attempt: number): Promise<Launched> {
-  const { program, args, pipeStdin, pipeStdout } = invocation;
-  const [inward, outward] = ((pipeStdin || pipeStdout) && (await openPipes())) || [];
+export async function launch(
+  { program, args, descriptors }: Invocation,
+  streams: Streams,
+  attempt: number,
+): Promise<Launched> {
+  const pipes = await openPipes(streams.filter((stream) => stream === 'pipe').length);
+  const [inward, out, err] = streams.map((stream) => (stream === 'pipe' ? pipes.pop() : undefined));
+  const stdout = out?.write ?? streams[1];
+  const stderr = streams[2] === 'stdout' ? stdout : (err?.write ?? streams[2]);
   // The pid in the name keeps one dasi from overwriting the mark of another around it.
   const markName = `DASI_RUN_${process.pid}`;
   const markValue = Math.random().toString(36).slice(2);
@@ -35,28 +59,23 @@ export async function launch(invocation: Invocation, attempt: number): Promise<L
   try {
     child = spawn(program, args, {
       env: { ...process.env, DASI_ATTEMPT: `${attempt}`, [markName]: markValue },
-      stdio: [
-        pipeStdin ? (inward?.read ?? 'pipe') : 'inherit',
-        pipeStdout ? (outward?.write ?? 'pipe') : 'inherit',
-        'inherit',
-      ],
+      stdio: [inward?.read ?? streams[0], stdout, stderr, ...descriptors],
     });
     await once(child, 'spawn');
   } catch (error) {
     throw cannotStart(program, error as NodeJS.ErrnoException);
   }
 
-  const family = new Family(child, `${markName}=${markValue}`);
-  if (!inward || !outward) return { child, family, stdin: child.stdin, stdout: child.stdout };
-  closeSync(inward.read);
-  closeSync(outward.write);
-  if (!pipeStdin) closeSync(inward.write);
-  if (!pipeStdout) closeSync(outward.read);
+  const readerOf = (pipe: Pipe): Readable => {
+    closeSync(pipe.write);
+    return new Socket({ fd: pipe.read, writable: false });
+  };
   return {
     child,
-    family,
-    stdin: pipeStdin ? new Socket({ fd: inward.write, readable: false }) : null,
-    stdout: pipeStdout ? new Socket({ fd: outward.read, writable: false }) : null,
+    family: new Family(child, `${markName}=${markValue}`),
+    stdin: inward ? new Socket({ fd: inward.write, readable: false }) : child.stdin,
+    readEnd: inward?.read,
+    outputs: [out ? readerOf(out) : child.stdout, err ? readerOf(err) : child.stderr],
   };
 }
 

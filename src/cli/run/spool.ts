@@ -1,7 +1,6 @@
-import { closeSync, openSync, read, unlinkSync, writeFileSync } from 'node:fs';
+import { closeSync, openSync, readSync, unlinkSync, writeSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { promisify } from 'node:util';
 import { ExitError, STATUS } from '../exit.ts';
 
 const CHUNK_SIZE = 256 * 1024;
@@ -10,13 +9,16 @@ const CHUNK_SIZE = 256 * 1024;
 export class Spool {
   size = 0;
   /** Opened by the first write, so that a command without input or output needs no disk. */
-  private fd: number | undefined;
+  fd: number | undefined;
 
   /** Synchronous, which holds a fast writer to the pace of the disk. */
   append(bytes: Uint8Array): void {
     try {
       this.fd ??= openNameless();
-      writeFileSync(this.fd, bytes);
+      // By position, which leaves the descriptor at the start for a process that is given it.
+      for (let done = 0; done < bytes.length; ) {
+        done += writeSync(this.fd, bytes, done, bytes.length - done, this.size + done);
+      }
       this.size += bytes.length;
     } catch (error) {
       const problem = `cannot keep the command's input or output in ${tmpdir()} (set TMPDIR)`;
@@ -25,11 +27,11 @@ export class Spool {
   }
 
   /** Its bytes, less the first `from`. Each chunk is overwritten by the next. */
-  async *chunks(from = 0): AsyncGenerator<Uint8Array, void> {
+  *chunks(from = 0): Generator<Uint8Array, void> {
     if (from >= this.size) return;
     const buffer = Buffer.allocUnsafe(CHUNK_SIZE);
     for (let position = from; this.fd !== undefined && position < this.size; ) {
-      const { bytesRead } = await promisify(read)(this.fd, buffer, 0, CHUNK_SIZE, position);
+      const bytesRead = readSync(this.fd, buffer, 0, CHUNK_SIZE, position);
       position += bytesRead;
       yield buffer.subarray(0, bytesRead);
     }
