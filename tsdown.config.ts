@@ -14,6 +14,15 @@ const COMMAND = {
   logLevel: 'warn',
 } as const;
 
+const PROGRAM = {
+  ...COMMAND,
+  // CommonJS starts sooner.
+  format: 'cjs',
+  checks: { legacyCjs: false },
+  platform: 'node',
+  target: 'node20.19',
+} as const;
+
 export default defineConfig([
   {
     // Each file directly under src/ is one entry of the package.
@@ -32,17 +41,21 @@ export default defineConfig([
     logLevel: 'warn',
   },
   {
-    ...COMMAND,
+    ...PROGRAM,
     entry: { dasi: 'src/cli/main.ts' },
-    // CommonJS starts sooner.
-    format: 'cjs',
-    checks: { legacyCjs: false },
-    platform: 'node',
-    target: 'node20.19',
-    // Each further file that `dasi run` has to load costs it a millisecond.
-    outputOptions: { codeSplitting: { groups: [{ name: 'dasi', tags: ['$initial'] }] } },
+    // Each further file that `dasi run` has to load costs it a millisecond, so it shares none.
+    plugins: {
+      name: 'subcommands-apart',
+      resolveDynamicImport: (path) => ({ id: path.replace('/command.ts', '.cjs'), external: true }),
+    },
+    outputOptions: { dynamicImportInCjs: false },
     deps: { onlyBundle: ['commander'] },
     copy: [licenseOf('commander')],
+  },
+  {
+    ...PROGRAM,
+    entry: { plan: 'src/cli/plan/command.ts', simulate: 'src/cli/simulate/command.ts' },
+    outputOptions: { chunkFileNames: 'common.cjs' },
   },
   {
     // What the command puts into its HTML report.

@@ -28,7 +28,8 @@ export function printJson(value: unknown): Promise<void> {
 
 /** Text from a file or an argument, with nothing left in it that a terminal would obey. */
 export function printable(text: string): string {
-  return text.replace(/\p{Cc}/gu, ' ');
+  // Not \p{Cc}, whose tables would be loaded at every start.
+  return text.replace(/[^ -~\xa0-\uffff]/g, ' ');
 }
 
 /** Lines up cells in columns: to the right, except in those that are `leftAligned`. */

@@ -8,8 +8,8 @@ function examples(...lines: string[]): string {
   return `\nA duration needs its unit: ms, s, m, h or d.\n\nExamples:\n  ${lines.join('\n  ')}`;
 }
 
-/** The command line. Only `run` is loaded up front, since scripts pay for its start-up. */
-export function createProgram(): Command {
+/** The command line. Scripts pay for the start-up of `run`, so it loads and declares nothing else. */
+export function createProgram(subcommand: string | undefined): Command {
   const program = new Command('dasi')
     .description('Retry a command, preview a schedule, or compare strategies in a simulation.')
     .version(manifest.version)
@@ -26,6 +26,15 @@ export function createProgram(): Command {
       ),
     );
 
+  addRun(program);
+  if (subcommand !== 'run') {
+    addPlan(program);
+    addSimulate(program);
+  }
+  return program;
+}
+
+function addRun(program: Command): void {
   withScheduleFlags(program.command('run'))
     .description('run a command until it succeeds')
     .usage('[options] -- <command> [arguments...]')
@@ -62,7 +71,9 @@ export function createProgram(): Command {
     )
     .addHelpText('after', '\nIt exits as the last attempt did, or with 124 on a timeout.')
     .action(runCommand);
+}
 
+function addPlan(program: Command): void {
   withScheduleFlags(program.command('plan'))
     .description("show each wait's range, and the total")
     .option('--json', 'print JSON, with times in milliseconds')
@@ -71,7 +82,9 @@ export function createProgram(): Command {
       examples('dasi plan --jitter equal', 'dasi plan --backoff 1s,5s,30s --total-timeout 5m'),
     )
     .action(async (flags) => (await import('./plan/command.ts')).planCommand(flags));
+}
 
+function addSimulate(program: Command): void {
   withScheduleFlags(program.command('simulate'))
     .description('compare retry strategies against a failing dependency')
     .argument('[scenario]', 'a name or a JSON file; with neither, the names are listed')
@@ -94,6 +107,4 @@ export function createProgram(): Command {
       // Commander's default of true must not override a scenario's own pacing.
       await simulateCommand(name, pacing ? flags : { ...flags, pacing });
     });
-
-  return program;
 }

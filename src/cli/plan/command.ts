@@ -1,6 +1,6 @@
 import { formatDuration } from '../duration.ts';
-import { type ScheduleFlags, toPolicy } from '../flags.ts';
 import { formatTable, print, printJson } from '../output.ts';
+import { type ScheduleFlags, toPolicy } from '../policy.ts';
 import { makePlan, type Plan, type Wait } from './plan.ts';
 
 const BAR_WIDTH = 40;

@@ -3,7 +3,7 @@ import { attemptLimit } from '../../backoff/schedule.ts';
 import { delays } from '../../retry/delays.ts';
 import { seededRandom } from '../../testing/random.ts';
 import { ExitError, STATUS } from '../exit.ts';
-import type { ScheduleFlags } from '../flags.ts';
+import type { ScheduleFlags } from '../policy.ts';
 
 const MOST_LISTED = 1000;
 const MOST_SUMMED = 1_000_000;

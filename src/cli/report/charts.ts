@@ -1,8 +1,8 @@
 import { attemptLimit } from '../../backoff/schedule.ts';
 import { arrivalSpan } from '../../simulate/arrivals.ts';
 import type { Series } from '../../simulate.ts';
-import { toPolicy } from '../flags.ts';
 import { firstWaits } from '../plan/plan.ts';
+import { toPolicy } from '../policy.ts';
 import { type Comparison, isDasi, type Outcome } from '../simulate/compare.ts';
 
 const MOST_POINTS = 200;

@@ -8,7 +8,7 @@ import { retryInfo } from '../../retry/outcome.ts';
 import type { Policy } from '../../retry/policy.ts';
 import { formatDuration } from '../duration.ts';
 import { ExitError, STATUS } from '../exit.ts';
-import { type ScheduleFlags, toPolicy } from '../flags.ts';
+import { type ScheduleFlags, toPolicy } from '../policy.ts';
 import { CommandError, type Job, runAttempt } from './attempt.ts';
 import { inheritedDescriptors } from './descriptors.ts';
 import { type Filters, objectionTo } from './filters.ts';

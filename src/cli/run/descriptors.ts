@@ -22,19 +22,19 @@ export function inheritedDescriptors(): (number | 'ignore')[] {
 
 /** Node's own are its event loops' anonymous inodes, and pipes of which it has both ends. */
 function inheritedOnLinux(): number[] {
-  const targets = new Map(descriptorsOf('self').map((fd) => [fd, targetOf('self', fd)]));
-  const hasOtherEnd = (fd: number, pipe: string): boolean =>
-    [...targets].some(
-      ([other, target]) =>
-        other !== fd && target === pipe && isReadable('self', other) !== isReadable('self', fd),
-    );
-  const isOwn = (fd: number, target: string): boolean =>
-    target.startsWith('anon_inode:') ||
+  const byTarget = new Map<string, number[]>();
+  for (const fd of descriptorsOf('self')) {
+    const target = targetOf('self', fd);
+    if (target && !target.startsWith('anon_inode:'))
+      byTarget.set(target, [...(byTarget.get(target) ?? []), fd]);
+  }
+  const isOwn = (target: string, [one, other, third]: number[]): boolean =>
+    !!(one && other && !third) &&
+    target.startsWith('pipe:') &&
+    isReadable('self', one) !== isReadable('self', other) &&
     // Both ends of make's jobserver are passed down too, but then the parent has them as well.
-    (target.startsWith('pipe:') &&
-      hasOtherEnd(fd, target) &&
-      targetOf(process.ppid, fd) !== target);
-  return [...targets].flatMap(([fd, target]) => (fd > 2 && target && !isOwn(fd, target) ? fd : []));
+    targetOf(process.ppid, one) !== target;
+  return [...byTarget].flatMap(([target, fds]) => (isOwn(target, fds) ? [] : fds));
 }
 
 /** Without /proc, only a file is sure not to be Node's. */
@@ -55,7 +55,7 @@ type Pid = number | 'self';
 export function targetOf(pid: Pid, fd: number): string {
   const link = `/proc/${pid}/fd/${fd}`;
   try {
-    // Throwing would cost more than looking first.
+    // A first error costs more to make than all these looks.
     return existsSync(link) ? readlinkSync(link) : '';
   } catch {
     return '';

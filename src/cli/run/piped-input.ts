@@ -6,6 +6,7 @@ import { write } from '../output.ts';
 import { isStdinShared, reopenStdin, targetOf } from './descriptors.ts';
 import type { Input } from './launch.ts';
 import { listProcesses } from './processes.ts';
+import { putBack } from './put-back.ts';
 import { Spool } from './spool.ts';
 
 /**
@@ -58,7 +59,6 @@ export class PipedInput implements Input {
     this.report('ended');
     const unread = await this.countUnread();
     if (unread === 0 || this.sharing !== 'parent' || sharing() !== 'parent') return unread;
-    const { putBack } = await import('./put-back.ts');
     return putBack(this.spool, unread);
   }
 

@@ -1,5 +1,4 @@
 import { spawn } from 'node:child_process';
-import { randomBytes } from 'node:crypto';
 import { once } from 'node:events';
 import { closeSync, constants, fstatSync, readSync, writeSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
@@ -57,7 +56,7 @@ function empty(reader: number, taken: Buffer[]): boolean {
 function writeAtHead(reader: number, bytes: Buffer): Buffer[] | undefined {
   const writer = reopenStdin(constants.O_WRONLY | constants.O_NONBLOCK);
   if (writer === undefined) return [bytes];
-  const marker = randomBytes(16);
+  const marker = Buffer.from(Array.from({ length: 16 }, () => Math.random() * 256));
   const block = Buffer.concat([marker, bytes]);
   const written = unlessBlocked(() => writeSync(writer, block));
   closeSync(writer);

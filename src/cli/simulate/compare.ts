@@ -1,6 +1,6 @@
 import { type Scenario, type SimulationResult, simulate } from '../../simulate.ts';
 import { ExitError, problemOf, STATUS } from '../exit.ts';
-import { toPolicy } from '../flags.ts';
+import { toPolicy } from '../policy.ts';
 import { rehearse } from './rehearse.ts';
 
 /** Retry options, as a scenario or the flags can give them. */
