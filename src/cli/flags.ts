@@ -44,10 +44,11 @@ export function exitCodes(text: string, earlier: number[] = []): number[] {
 
 /** Adds to the patterns of the same flag given earlier. */
 export function patterns(text: string, earlier: RegExp[] = []): RegExp[] {
-  // An empty one matches anything, and is most likely a variable that was not set.
-  if (!text) invalid('a regular expression that is not empty');
+  // These are what a variable that was not set leaves, with quotes and without.
+  if (!text || text === '--') invalid('a regular expression that is not empty');
   try {
-    return [...earlier, new RegExp(text, 'g')];
+    const source = text.replace(/^\(\?i\)/, '');
+    return [...earlier, new RegExp(source, source === text ? 'g' : 'gi')];
   } catch (error) {
     return invalid(`a JavaScript regular expression (${problemOf(error).split(': ').pop()})`);
   }

@@ -15,7 +15,11 @@ export function createProgram(subcommand: string | undefined): Command {
     .version(manifest.version)
     .enablePositionalOptions()
     .exitOverride()
-    .configureOutput({ outputError: (text, write) => write(text.replace(/^error/, 'dasi')) })
+    .configureOutput({
+      // A reader that leaves, as `head` does, is no reason to crash.
+      writeOut: (text) => process.stdout.on('error', () => {}).write(text),
+      outputError: (text, write) => write(text.replace(/^error/, 'dasi')),
+    })
     .showHelpAfterError('(--help lists the flags, with examples)')
     .addHelpText(
       'after',

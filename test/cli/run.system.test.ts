@@ -93,6 +93,7 @@ describe('patterns', () => {
       ['--stop-on-output 40[34]', 3, 'its output matches --stop-on-output'],
       ['--retry-on-output code --stop-on-output 429', 2, 'its output matches --stop-on-output'],
       ['--retry-on-output 503 --retry-on 2', 3, 'its output does not match --retry-on-output'],
+      ['--stop-on-output (?i)CODE.429', 2, 'its output matches --stop-on-output'],
       ['--retry-on-output code --stop-on 2', 2, 'that is not retried'],
     ])('%s stops at attempt %i', async (flags, last, reason) => {
       const script = `${ANSWERS} ${redirection}; exit $DASI_ATTEMPT`;
@@ -397,10 +398,6 @@ describe('stdin', () => {
 
   test.each([
     ['is endless', 'yes | { dasi run -q sleep 0.5; :; }'],
-    [
-      'is shared with a job in the background',
-      'seq 3 | { sleep 600 <&0 &> /dev/null & dasi run -q sleep 0.5; :; }',
-    ],
     ['is a socket', 'dasi run -q sleep 0.5; :'],
   ])('that %s cannot be put back, and dasi says so', async (_, line) => {
     const { child, ended } = workspace().start('bash', [
@@ -410,6 +407,14 @@ describe('stdin', () => {
     ]);
     child.stdin?.end('unread\n');
     expect((await ended).stderr).toMatch(/^dasi: took \d+ bytes from stdin .* < \/dev\/null\n$/);
+  });
+
+  test('that a job in the background shares is put back with a warning', async () => {
+    const job = 'sleep 600 <&0 &> /dev/null &';
+    const line = `seq 3 | { ${job} "$NODE" "$BIN" run -q sleep 0.5; cat; }`;
+    const result = await workspace().shell(line);
+    expect(result.stdout).toBe('1\n2\n3\n');
+    expect(result.stderr).toMatch(/^dasi: took 6 bytes .* too late for another reader/);
   });
 
   test('named pipes, which are used outside Linux, carry bytes and end', () => {

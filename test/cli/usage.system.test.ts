@@ -18,6 +18,12 @@ describe('help', () => {
     expect(stdout.match(/--[a-z-]+/g)?.filter((flag) => !manual.includes(`\`${flag}`))).toEqual([]);
   });
 
+  test('whose reader has left ends quietly', async () => {
+    const { child, ended } = workspace().launch(['run', '--help']);
+    child.stdout?.destroy();
+    expect((await ended).stderr).toBe('');
+  });
+
   test('--version', async () => {
     expect((await workspace().dasi('--version')).stdout).toBe(`${manifest.version}\n`);
   });
@@ -43,6 +49,7 @@ test.each([
     /--retry-on-output.*regular expression \(Unterminated group/,
   ],
   ['run --stop-on-output= touch ran', /--stop-on-output.*not empty/],
+  ['run --stop-on-output -- touch ran', /--stop-on-output.*not empty/],
   ['run --min-delay 2s --max-delay 1s touch ran', '--min-delay is above --max-delay'],
   ['plan --factor fast', /--factor.*'fast'/],
   ['plan --jitter some', /--jitter.*full, equal, none/],

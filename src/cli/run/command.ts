@@ -98,13 +98,8 @@ async function finish(
   error: unknown,
   isInterrupted: boolean,
 ): Promise<void> {
-  const lost = await input?.close();
-  if (lost) {
-    void say(
-      `took ${lost} bytes from stdin that the command did not read, and could not put them back; ` +
-        'if they were for a loop or a script, add < /dev/null',
-    );
-  }
+  const warning = await input?.close();
+  if (warning) void say(`${warning}; if they were for a loop or a script, add < /dev/null`);
   if (!error || (outputs.isFile && !(error instanceof ExitError))) await outputs.release();
   else void outputs.discard(false);
   await (isInterrupted ? Promise.race([flush(), sleep(LONGEST_FLUSH)]) : flush());

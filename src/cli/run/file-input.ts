@@ -25,9 +25,8 @@ export class FileInput implements Input {
     return this.fd;
   }
 
-  async close(): Promise<number> {
+  async close(): Promise<undefined> {
     advance(0, positionOf(this.fd));
-    return 0;
   }
 }
 

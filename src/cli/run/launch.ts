@@ -14,8 +14,8 @@ export interface Input {
   open(): number | 'pipe';
   /** Writes stdin to `pipe`, until either ends. It takes charge of the pipe's other end too. */
   feed?(pipe: Writable, readEnd: number | undefined): Promise<void>;
-  /** Leaves what the last attempt did not read for the next reader. Gives the bytes it could not. */
-  close(): Promise<number>;
+  /** Leaves what the last attempt did not read for the next reader. Gives a warning if it cannot. */
+  close(): Promise<string | undefined>;
 }
 
 export interface Invocation {

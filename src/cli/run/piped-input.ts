@@ -51,15 +51,20 @@ export class PipedInput implements Input {
     }
   }
 
-  async close(): Promise<number> {
+  async close(): Promise<string | undefined> {
     // What the stream has buffered comes out as data.
     this.source?.read();
     this.source?.destroy();
-    if (this.sharing === 'nobody' || this.state instanceof Error) return 0;
+    if (this.sharing === 'nobody' || this.state instanceof Error) return;
     this.report('ended');
     const unread = await this.countUnread();
-    if (unread === 0 || this.sharing !== 'parent' || sharing() !== 'parent') return unread;
-    return putBack(this.spool, unread);
+    if (unread === 0) return;
+    const now = sharing();
+    const lost = now === 'nobody' ? unread : await putBack(this.spool, unread, now === 'parent');
+    const took = `took ${lost || unread} bytes from stdin that the command did not read`;
+    if (lost) return `${took}, and could not put them back`;
+    const wasAlone = this.sharing === 'parent' && now === 'parent';
+    return wasAlone ? undefined : `${took}, and may have put them back too late for another reader`;
   }
 
   /** Takes the command's place at the pipe, to see how much it left. */

@@ -16,9 +16,10 @@ const LONGEST_WAIT = 1000;
  * Returns the last `count` bytes of `spool` to the head of the pipe that is stdin, for its next
  * reader. A pipe can only be added to at its tail, so it is emptied first.
  *
+ * @param isOnlyReader Whether nobody else may read meanwhile, and so come upon a marker.
  * @returns How many bytes were lost instead.
  */
-export async function putBack(spool: Spool, count: number): Promise<number> {
+export async function putBack(spool: Spool, count: number, isOnlyReader: boolean): Promise<number> {
   const canTry = count <= MOST_BYTES && fstatSync(0).isFIFO();
   const reader = canTry ? reopenStdin(constants.O_NONBLOCK) : undefined;
   if (reader === undefined) return count;
@@ -27,7 +28,7 @@ export async function putBack(spool: Spool, count: number): Promise<number> {
   for (const deadline = performance.now() + LONGEST_WAIT; ; await sleep(1)) {
     const hasEnded = empty(reader, taken);
     const size = sizeOf(taken);
-    if (size <= PIPE_ROOM) {
+    if (isOnlyReader && size <= PIPE_ROOM) {
       const grown = writeAtHead(reader, Buffer.concat(taken));
       if (!grown) return 0;
       taken = grown;
