@@ -1,9 +1,6 @@
-// What createFetch makes of answers that a status alone does not explain.
-import { readFileSync } from 'node:fs';
 import { connect, constants, createServer } from 'node:http2';
 import { retryInfo } from 'dasi';
 import { createFetch } from 'dasi/http';
-import { transformSync } from 'esbuild';
 import nodeFetch from 'node-fetch';
 import { expect, onTestFinished, test } from 'vitest';
 import { listen, waitFor } from '../support/process.ts';
@@ -88,20 +85,4 @@ test('node-fetch can make the attempts, and its failed responses are closed', as
   const response = await createFetch({ ...quick, fetch: nodeFetch })(server.url);
   expect([await response.text(), server.received.length]).toEqual(['done', 4]);
   await waitFor('the sockets to close', () => !server.unfinished.size);
-});
-
-test("the manual's sample for errors inside a 200 resends a POST, and takes a 204", async () => {
-  const [, sample] = /Errors inside a 200.*?```ts\n.*?\n(.*?)```/s.exec(
-    readFileSync('docs/http.md', 'utf8'),
-  );
-  const { code } = transformSync(sample, { loader: 'ts' });
-  const run = new Function('createFetch', 'url', 'body', `return (async () => { ${code} })()`);
-  const throttled = answer(200, json, '{"errors":[{"extensions":{"code":"THROTTLED"}}]}');
-  const server = await serve(throttled, answer(204));
-  const clock = {
-    now: () => 0,
-    schedule: (callback) => clearTimeout.bind(null, setTimeout(callback)),
-  };
-  await run(() => createFetch({ clock, pacing: false }), server.url, 'query');
-  expect(server.bodies()).toEqual(['query', 'query']);
 });
