@@ -1,4 +1,4 @@
-// npm run chart: redraws docs/overload.png from the report of `dasi simulate overload`.
+// npm run chart: redraws docs/chart.png from the reports of `dasi simulate`.
 import { execFileSync } from 'node:child_process';
 import { rmSync } from 'node:fs';
 import { join } from 'node:path';
@@ -7,33 +7,53 @@ import { BIN } from '../test/cli/bin.ts';
 import { launchChromium } from '../test/cli/browser.ts';
 import { tempFolder } from '../test/support/process.ts';
 
-const [image = 'docs/overload.png'] = process.argv.slice(2);
+const [image = 'docs/chart.png'] = process.argv.slice(2);
+
+const ROWS = {
+  'job-moving-limit': 'A job of 3,000 calls; the API allows 100 a second, then 25, then 100 again',
+  overload: 'Steady traffic; the server stalls for 5 seconds',
+};
 
 const ONLY_THREE_STRATEGIES = `
   #traffic { padding: 12px 16px 4px; }
+  #traffic h2 { margin-top: 0; font-size: 1rem; }
   #traffic .charts { grid-template-columns: repeat(3, 1fr); }
-  h2, .u-legend { display: none; }
+  .u-legend { display: none; }
   figure:not([data-strategy="no retry"], [data-strategy="full jitter"], [data-strategy="dasi"]) {
     display: none;
   }`;
 
 const folder = tempFolder('chart');
-const report = join(folder, 'overload.html');
-execFileSync(process.execPath, [BIN, 'simulate', 'overload', '--html', report], {
-  stdio: 'inherit',
-});
-
 const browser = await launchChromium();
 try {
-  const viewport = { width: 1000, height: 800 };
-  const page = await browser.newPage({ viewport, deviceScaleFactor: 1.5 });
-  await page.goto(pathToFileURL(report).href);
-  await page.addStyleTag({ content: ONLY_THREE_STRATEGIES });
-  await page.waitForFunction(() => {
-    const plot = document.querySelector('.uplot');
-    return plot?.clientWidth === plot?.parentElement?.clientWidth;
+  const page = await browser.newPage({
+    viewport: { width: 1000, height: 800 },
+    deviceScaleFactor: 1.5,
   });
-  await page.locator('#traffic').screenshot({ path: image });
+  const rows = [];
+  for (const [scenario, title] of Object.entries(ROWS)) {
+    const report = join(folder, `${scenario}.html`);
+    execFileSync(process.execPath, [BIN, 'simulate', scenario, '--html', report], {
+      stdio: 'inherit',
+    });
+    await page.goto(pathToFileURL(report).href);
+    await page.addStyleTag({ content: ONLY_THREE_STRATEGIES });
+    await page
+      .locator('#traffic h2')
+      .evaluate((heading, text) => heading.replaceChildren(text), title);
+    await page.waitForFunction(() => {
+      const plot = document.querySelector('.uplot');
+      return plot?.clientWidth === plot?.parentElement?.clientWidth;
+    });
+    const row = await page.locator('#traffic').screenshot();
+    rows.push(
+      `<img style="display: block; width: 100%" src="data:image/png;base64,${row.toString('base64')}">`,
+    );
+  }
+  // The report's own policy allows no images.
+  await page.goto('about:blank');
+  await page.setContent(`<main>${rows.join('')}</main>`);
+  await page.locator('main').screenshot({ path: image });
 } finally {
   await browser.close();
   rmSync(folder, { recursive: true });

@@ -143,5 +143,5 @@ test("the README's chart can be redrawn", () => {
   const image = workspace().path('chart.png');
   execFileSync(process.execPath, ['--import', 'tsx', 'scripts/chart.ts', image], { stdio: 'pipe' });
   const width = (file: string) => readFileSync(file).readUInt32BE(16);
-  expect(width(image)).toBe(width('docs/overload.png'));
+  expect(width(image)).toBe(width('docs/chart.png'));
 });
