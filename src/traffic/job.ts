@@ -37,6 +37,8 @@ export class Job<I, T> implements JobControl {
   private total: number | undefined;
   private pulled = 0;
   private done = 0;
+  /** Those of the items done that have an outcome, and those that failed. */
+  private reported = 0;
   private failed = 0;
   /** The index of the item that has been pulled, but is yet to make its first attempt. */
   private unstarted = -1;
@@ -169,14 +171,21 @@ export class Job<I, T> implements JobControl {
     if (this.unstarted === outcome.index) this.unstarted = -1;
     this.wake();
     if (wasWithdrawn) return;
+    this.reported++;
     if (outcome.status === 'rejected') {
       this.failed++;
       const info = retryInfo(outcome.reason);
       if (info && (!info.attempts || DOOMED.test(info.reason))) this.fail(outcome.reason, true);
     }
     this.sink.accept(outcome);
+    if (this.options.onProgress) void this.report();
+  }
+
+  /** Async only to catch a rejection too. What is thrown at once ends the job at once. */
+  private async report(): Promise<void> {
+    const { reported: done, failed, total } = this;
     try {
-      this.options.onProgress?.({ done: this.done, failed: this.failed, total: this.total });
+      await this.options.onProgress?.({ done, failed, total });
     } catch (error) {
       this.fail(error, false);
     }

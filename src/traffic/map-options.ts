@@ -39,7 +39,7 @@ export interface MapOptions<I, T = unknown, F = never> extends Omit<RetryOptions
    */
   cost?: Cost | ((item: I) => Cost) | undefined;
   /**
-   * Called as each item ends. It is not awaited.
+   * Called as each item ends. It is not awaited, but if it throws or rejects the job ends.
    * @default none
    */
   onProgress?: ((progress: Progress) => unknown) | undefined;

@@ -177,6 +177,20 @@ test('onProgress hears of each item, and of the total where that is known', asyn
   );
 });
 
+test('an onProgress that rejects ends the job, and is no unhandled rejection', async () => {
+  const onProgress = () => Promise.reject('full');
+  const job = retrierWith().map(upTo(9), () => clock.sleep(1), { onProgress, concurrency: 1 });
+  expect(await rejection(clock.run(job))).toBe('full');
+});
+
+test('onProgress does not count an item that never started', async () => {
+  const onProgress = vi.fn();
+  const retrier = retrierWith({ rateLimit: { limit: 2, per: 1000 } });
+  const work = (item) => clock.sleep(item).then(() => item > 1 || Promise.reject(permanent('no')));
+  await rejection(clock.run(retrier.map([1, 5, 5], work, { onProgress })));
+  expect(onProgress.mock.calls.map(([{ done }]) => done)).toEqual([1, 2]);
+});
+
 describe('mapSettled', () => {
   const error = failure({ status: 404 });
   const work = (item) =>
