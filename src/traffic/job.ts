@@ -1,7 +1,7 @@
 import { linkSignals } from '../retry/abort.ts';
 import { signalsAround, withLazySignal } from '../retry/attempt.ts';
 import type { JobControl } from '../retry/limiter.ts';
-import { executeOperation } from '../retry/loop.ts';
+import { execute, executeOperation } from '../retry/loop.ts';
 import type { AttemptContext } from '../retry/options.ts';
 import { retryInfo } from '../retry/outcome.ts';
 import type { Policy } from '../retry/policy.ts';
@@ -34,6 +34,8 @@ export class Job<I, T> implements JobControl {
   private readonly traffic: Traffic;
   private readonly sink: Sink<I, T>;
   private readonly signals: AbortSignal[];
+  /** The items of a job begun after `stopRetrying` get one attempt each, as any later call does. */
+  private readonly cameAfterStop: boolean;
   private total: number | undefined;
   private pulled = 0;
   private done = 0;
@@ -49,13 +51,19 @@ export class Job<I, T> implements JobControl {
   private finish: (() => void) | undefined;
 
   constructor(fn: ItemFunction<I, T>, options: JobPolicy<I>, traffic: Traffic, sink: Sink<I, T>) {
-    const { maxRetryAfter = options.totalTimeout ?? JOB_MAX_RETRY_AFTER } = options;
+    const { fallback, maxRetryAfter = options.totalTimeout ?? JOB_MAX_RETRY_AFTER } = options;
+    // A fallback answers for one item, and must not use up all the rest.
+    const watchedFallback: Policy['fallback'] = (error, info) => {
+      if (DOOMED.test(info.reason)) this.fail(error, true);
+      return fallback?.(error, info);
+    };
     this.fn = fn;
     this.options = options;
-    this.policy = { ...options, maxRetryAfter, job: this };
+    this.policy = { ...options, maxRetryAfter, fallback: fallback && watchedFallback, job: this };
     this.traffic = traffic;
     this.sink = sink;
     this.signals = signalsAround(options);
+    this.cameAfterStop = traffic.isStopped;
   }
 
   /** Resolves when no item is left running. Never rejects: `failure` says how it ended. */
@@ -91,7 +99,8 @@ export class Job<I, T> implements JobControl {
 
   refusal(attempts: number): 'aborted' | 'stopped' | undefined {
     if (attempts) return this.retriesItems ? undefined : 'stopped';
-    return this.startsItems ? undefined : 'aborted';
+    if (!this.startsItems) return 'aborted';
+    return this.traffic.isStopped && !this.cameAfterStop ? 'stopped' : undefined;
   }
 
   /** Has the job look again at whether it may go on. */
@@ -150,6 +159,8 @@ export class Job<I, T> implements JobControl {
 
   private call(item: I, operation: (context: AttemptContext) => T | PromiseLike<T>): Promise<T> {
     const { costOf } = this.options;
+    // The quick start of `executeOperation` would not ask for the refusal.
+    if (this.refusal(0)) return execute(operation, this.policy, this.traffic);
     try {
       const own = costOf && ({ cost: costOf(item) } as object);
       return executeOperation(operation, this.policy, this.traffic, own);

@@ -191,6 +191,32 @@ test('onProgress does not count an item that never started', async () => {
   expect(onProgress.mock.calls.map(([{ done }]) => done)).toEqual([1, 2]);
 });
 
+describe('stopRetrying', () => {
+  test.each([{}, { fallback: () => 0 }])('ends a job in which nothing fails: %o', async (more) => {
+    const retrier = retrierWith();
+    const work = vi.fn(() => clock.sleep(100));
+    clock.schedule(() => retrier.stopRetrying(), 50);
+    const job = retrier.map(upTo(100), work, { concurrency: 2, ...more });
+    expect(retryInfo(await rejection(clock.run(job))).reason).toBe('stopped');
+    expect([work.mock.calls.length, clock.now()]).toEqual([2, 100]);
+  });
+
+  test('spares a job whose items have all started, and one begun later', async () => {
+    const retrier = retrierWith();
+    const work = (item) => clock.sleep(100).then(() => item);
+    clock.schedule(() => retrier.stopRetrying(), 50);
+    expect(await clock.run(retrier.map([1, 2], work, { concurrency: 2 }))).toEqual([1, 2]);
+    expect(await clock.run(retrier.map([1, 2], work, { concurrency: 1 }))).toEqual([1, 2]);
+  });
+});
+
+test('a fallback does not keep a job going with no credit', async () => {
+  const error = failure({ status: 429, code: 'insufficient_quota' });
+  const work = vi.fn(() => Promise.reject(error));
+  const job = retrierWith().map(upTo(50), work, { concurrency: 1, fallback: () => 0 });
+  expect([await rejection(clock.run(job)), work.mock.calls.length]).toEqual([error, 1]);
+});
+
 describe('mapSettled', () => {
   const error = failure({ status: 404 });
   const work = (item) =>
