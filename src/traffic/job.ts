@@ -47,6 +47,7 @@ export class Job<I, T> implements JobControl {
   private isPulling = true;
   /** Whether an async source has been asked for an item, and may never give it. */
   private awaitsSource = false;
+  private closeSource: (() => Promise<void>) | undefined;
   private resume: (() => void) | undefined;
   private finish: (() => void) | undefined;
 
@@ -85,6 +86,8 @@ export class Job<I, T> implements JobControl {
 
   /** Starts no more items. With `atOnce`, those under way also make no more retries. */
   stop(atOnce: boolean): void {
+    if (this.startsItems && this.isPulling && this.awaitsSource)
+      this.closeSource?.().catch(() => {});
     this.startsItems = false;
     if (atOnce) this.retriesItems = false;
     this.traffic.wakeAll();
@@ -114,8 +117,14 @@ export class Job<I, T> implements JobControl {
   private async pull(items: Iterable<I> | AsyncIterable<I>): Promise<void> {
     if (!this.startsItems) return;
     if (Symbol.asyncIterator in items) {
+      const iterator = items[Symbol.asyncIterator]();
+      this.closeSource = async () => {
+        // A Node stream's iterator would put `return` off until the next item.
+        (items as { destroy?(): void }).destroy?.();
+        await iterator.return?.();
+      };
       this.awaitsSource = true;
-      for await (const item of items) {
+      for await (const item of { [Symbol.asyncIterator]: () => iterator }) {
         this.awaitsSource = false;
         if (this.startsItems) this.start(item);
         while (this.mustWait) await this.change();

@@ -1,4 +1,5 @@
-import { getEventListeners } from 'node:events';
+import { EventEmitter, getEventListeners, on } from 'node:events';
+import { PassThrough } from 'node:stream';
 import { createRetrier, permanent, retry, retryInfo } from 'dasi';
 import { createVirtualClock, seededRandom, type VirtualClock } from 'dasi/testing';
 import { beforeEach, describe, expect, test, vi } from 'vitest';
@@ -215,6 +216,20 @@ test('a fallback does not keep a job going with no credit', async () => {
   const work = vi.fn(() => Promise.reject(error));
   const job = retrierWith().map(upTo(50), work, { concurrency: 1, fallback: () => 0 });
   expect([await rejection(clock.run(job)), work.mock.calls.length]).toEqual([error, 1]);
+});
+
+test('a job that ends closes a source that has no item to give', async () => {
+  const [emitter, stream, controller] = [
+    new EventEmitter(),
+    new PassThrough(),
+    new AbortController(),
+  ];
+  const jobs = [on(emitter, 'item'), stream].map((items) =>
+    rejection(retrierWith().map(items, never, { signal: controller.signal })),
+  );
+  controller.abort('stop');
+  expect(await Promise.all(jobs)).toEqual(['stop', 'stop']);
+  expect([emitter.listenerCount('item'), stream.destroyed]).toEqual([0, true]);
 });
 
 describe('mapSettled', () => {
