@@ -32,6 +32,7 @@ export function hedged<T>(
     let firstFailure: { error: unknown } | undefined;
     let cancelTimer: (() => void) | undefined;
     let isOver = false;
+    let result: T | undefined;
 
     const endSecond = (sample: Sample = NO_EVIDENCE): void => {
       second?.call.endAttempt();
@@ -46,8 +47,13 @@ export function hedged<T>(
       endSecond();
     };
     const win = (value: T): void => {
-      if (isOver) dispose(value);
-      else hedging.succeeded(clock.now() - began);
+      if (isOver) {
+        // Attempts that share one promise give one result, which the caller now has.
+        if (value !== result) dispose(value);
+        return;
+      }
+      result = value;
+      hedging.succeeded(clock.now() - began);
       end();
       resolve(value);
     };

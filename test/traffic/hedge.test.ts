@@ -147,6 +147,14 @@ test('bad options are refused by name', async () => {
   await expect(retry(never, { hedge: true })).rejects.toThrow(/hedge; use createRetrier/);
 });
 
+test('a result that both attempts give is not disposed of', async () => {
+  const connection = { [Symbol.dispose]: vi.fn() };
+  const shared = clock.sleep(200).then(() => connection);
+  expect(await clock.run(hedging().run(() => shared))).toBe(connection);
+  await clock.advance(1);
+  expect(connection[Symbol.dispose]).not.toHaveBeenCalled();
+});
+
 describe('createFetch', () => {
   /** The hedge goes once the server has the first request, however slow the machine is. */
   async function hedgedFetch(replies, init = {}) {
