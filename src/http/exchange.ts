@@ -176,7 +176,7 @@ export class Exchange implements Adapter<Response> {
   }
 
   sample(): Sample | undefined {
-    return this.#quota ? { health: 'well', quota: this.#quota } : this.#twin?.sample();
+    return this.#quota && { health: 'well', quota: this.#quota };
   }
 
   diagnose(error: unknown): Diagnosis {

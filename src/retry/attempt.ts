@@ -31,7 +31,7 @@ export class Attempt extends Scope {
   declare readonly number: number;
   /** Its place in the order of events. */
   declare readonly began: number;
-  declare readonly permit: Permit | undefined;
+  declare permit: Permit | undefined;
   /** The record of its call's write, for the adapter to keep up to date. */
   declare write?: Write;
   declare controller?: AbortController | undefined;

@@ -4,7 +4,13 @@ import { type Diagnosis, isUnwell } from '../classify/diagnosis.ts';
 import type { Attempt } from '../retry/attempt.ts';
 import { Call } from '../retry/call.ts';
 import { isPermanent } from '../retry/errors.ts';
-import { NO_EVIDENCE, type Permit, type PermitRequest, type Sample } from '../retry/limiter.ts';
+import {
+  NO_EVIDENCE,
+  type Permit,
+  type PermitRequest,
+  type Sample,
+  WELL,
+} from '../retry/limiter.ts';
 import type { HedgePolicy } from './hedge-policy.ts';
 
 /**
@@ -29,7 +35,7 @@ export function hedged<T>(
   return new Promise((resolve, reject) => {
     /** The second attempt, while it runs. A call of its own carries its scope and its timers. */
     let second: { call: Call<T>; outcome: Promise<T>; permit: Permit } | undefined;
-    let firstFailure: { error: unknown } | undefined;
+    let firstFailure: { error: unknown; sample: Sample } | undefined;
     let cancelTimer: (() => void) | undefined;
     let isOver = false;
     let result: T | undefined;
@@ -80,8 +86,13 @@ export function hedged<T>(
       second = { call: carrier, outcome: carrier.attempt(permit), permit };
       second.outcome.then(
         (value) => {
-          endSecond();
-          if (!isOver && !firstFailure) abandon(primary, first);
+          if (!isOver) {
+            endSecond(carrier.adapter.sample?.() ?? WELL);
+            if (!firstFailure) abandon(primary, first);
+            // Left to the call, the first attempt would pass for the one that succeeded.
+            call.admission?.release(primary.permit as Permit, firstFailure?.sample ?? NO_EVIDENCE);
+            primary.permit = undefined;
+          }
           win(value);
         },
         (error) => {
@@ -100,8 +111,9 @@ export function hedged<T>(
 
     first.then(win, (error) => {
       if (isOver) return;
-      firstFailure = { error };
-      if (!noteFailure(call, error, hedging).retryable || !second) lose(error);
+      const sample = noteFailure(call, error, hedging);
+      firstFailure = { error, sample };
+      if (!sample.retryable || !second || call.cancelled) lose(error);
     });
   });
 }

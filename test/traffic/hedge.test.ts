@@ -171,6 +171,29 @@ describe('createFetch', () => {
     await waitFor('the socket to close', () => !server.unfinished.size);
   });
 
+  test('hears the quota of a hedge that wins, and not that of the request that failed', async () => {
+    const left = (remaining) => ({ 'ratelimit-remaining': remaining, 'ratelimit-reset': 5 });
+    const server = await serve(hang, hang, ok);
+    const fetch = createFetch({ clock, hedge: { after: 100 }, shouldRetryResponse: hear });
+    let heard = false;
+    function hear() {
+      heard = true;
+    }
+    const call = fetch(server.url);
+    await waitFor('the first request', () => server.received.length);
+    await clock.advance(100);
+    await waitFor('the hedge', () => server.received.length === 2);
+    const [first, second] = server.unfinished;
+    answer(500, left(1000))(first);
+    await waitFor('the failure', () => heard);
+    answer(200, left(0))(second);
+    await call;
+    const next = fetch(server.url);
+    expect(fetch.stats()).toMatchObject({ inFlight: 0, queued: 1 });
+    await clock.advance(6000);
+    expect((await next).status).toBe(200);
+  });
+
   test('closes the body of a hedge that failed', async () => {
     const { server, call } = await hedgedFetch([
       hang,
