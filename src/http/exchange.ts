@@ -90,6 +90,8 @@ export class Exchange implements Adapter<Response> {
       if (!this.#isOwn(error)) throw error;
       result = error.response;
       shareOutcome(error, error.response);
+      // Not made resumable, since `retryInfo` and the calls around this one know it by identity.
+      return error.response;
     } finally {
       this.#finish(result as Response | undefined);
       if (this.#twin) this.#twin.#finish(result as Response | undefined);

@@ -1,6 +1,7 @@
 import { createHash } from 'node:crypto';
 import type { ServerResponse } from 'node:http';
 import { gzipSync } from 'node:zlib';
+import { retryInfo } from 'dasi';
 import { createFetch } from 'dasi/http';
 import { seededRandom } from 'dasi/testing';
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
@@ -246,4 +247,10 @@ test('200 MB arrive byte for byte through a link cut at random, with under 5% se
     `${server.received.length} requests, ${(carried / 2e6 - 100).toFixed(2)}% sent twice`,
   );
   expect(carried / file.length).toBeLessThan(1.05);
+});
+
+test('a tagged response that was given up on still has its retryInfo', async () => {
+  const server = await serve(answer(200, TAG));
+  const fetch = createFetch({ ...quick, maxAttempts: 2, shouldRetryResponse: () => true });
+  expect(retryInfo(await fetch(server.url))?.reason).toBe('exhausted');
 });
