@@ -59,13 +59,17 @@ class ResumingBody {
   }
 
   async read(): Promise<Chunk | undefined> {
+    let chunk: Chunk | undefined;
     try {
-      return await this.#next();
+      chunk = await this.#next();
     } catch (error) {
       // Every byte is there, and only the connection's end was lost.
       const isWhole = this.#offset === this.#download.end && !this.#origin.signal?.aborted;
-      return isWhole ? undefined : this.#resume(error);
+      if (!isWhole) chunk = await this.#resume(error);
     }
+    // Counted only here, because an attempt that has timed out may still get a chunk.
+    this.#offset += chunk?.length ?? 0;
+    return chunk;
   }
 
   async cancel(reason: unknown): Promise<void> {
@@ -84,7 +88,6 @@ class ResumingBody {
       if (!value && this.#offset !== this.#download.end)
         throw new Error('The range ended before the file');
     }
-    this.#offset += value?.length ?? 0;
     return value;
   }
 

@@ -3,7 +3,7 @@ import type { ServerResponse } from 'node:http';
 import { gzipSync } from 'node:zlib';
 import { retryInfo } from 'dasi';
 import { createFetch } from 'dasi/http';
-import { seededRandom } from 'dasi/testing';
+import { createVirtualClock, seededRandom } from 'dasi/testing';
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
 import { waitFor } from '../support/process.ts';
 import { startProxy } from '../support/proxy.ts';
@@ -253,4 +253,28 @@ test('a tagged response that was given up on still has its retryInfo', async () 
   const server = await serve(answer(200, TAG));
   const fetch = createFetch({ ...quick, maxAttempts: 2, shouldRetryResponse: () => true });
   expect(retryInfo(await fetch(server.url))?.reason).toBe('exhausted');
+});
+
+test('a chunk that comes after its attempt has timed out leaves no gap', async () => {
+  const clock = createVirtualClock();
+  // Like a wrapper that forgets to pass the signal on.
+  const send = vi.fn(async (_, init) => {
+    const from = Number(/\d+/.exec(new Headers(init.headers).get('range') ?? '0')[0]);
+    const call = send.mock.calls.length;
+    let isRead = false;
+    const pull = async (controller) => {
+      if (isRead) return call === 1 ? controller.error(new Error('cut')) : controller.close();
+      isRead = true;
+      if (call === 2) await clock.sleep(150);
+      controller.enqueue(Buffer.from(FILE.slice(from, call < 3 ? from + 10 : 26)));
+    };
+    const headers = { ...TAG, 'content-range': `bytes ${from}-25/26` };
+    return new Response(new ReadableStream({ pull }, { highWaterMark: 0 }), {
+      status: 206,
+      headers,
+    });
+  });
+  const fetch = createFetch({ fetch: send, clock, attemptTimeout: 100, jitter: 'none' });
+  const response = await fetch('http://127.0.0.1/');
+  expect(await clock.run(response.text())).toBe(FILE);
 });
