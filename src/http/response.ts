@@ -1,3 +1,4 @@
+import { linkSignals } from '../retry/abort.ts';
 import type { Clock } from '../retry/clock.ts';
 import { succeedsWithin } from '../retry/within.ts';
 
@@ -96,6 +97,7 @@ export function shortened(response: Response, signal: AbortSignal): Response {
 export function byteStream(
   read: () => Promise<Uint8Array | undefined>,
   cancel: (reason: unknown) => Promise<void>,
+  signal?: AbortSignal,
 ): ReadableStream<Uint8Array<ArrayBuffer>> {
   async function pull(controller: ReadableByteStreamController): Promise<void> {
     let chunk = await read();
@@ -105,5 +107,12 @@ export function byteStream(
     controller.close();
     controller.byobRequest?.respond(0);
   }
-  return new ReadableStream({ type: 'bytes', pull, cancel });
+  const start = (controller: ReadableByteStreamController): void =>
+    signal && failOnAbort(signal, new WeakRef(controller));
+  return new ReadableStream({ type: 'bytes', start, pull, cancel });
+}
+
+/** Weakly, because `fetch` holds the signal, and a body that is dropped has to be collected. */
+function failOnAbort(signal: AbortSignal, stream: WeakRef<ReadableByteStreamController>): void {
+  linkSignals([signal], (reason) => stream.deref()?.error(reason));
 }

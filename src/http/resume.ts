@@ -31,6 +31,7 @@ export function resumable(response: Response, origin: Origin): Response {
     byteStream(
       () => body.read(),
       (reason) => body.cancel(reason),
+      origin.signal,
     ),
   );
 }

@@ -278,3 +278,12 @@ test('a chunk that comes after its attempt has timed out leaves no gap', async (
   const response = await fetch('http://127.0.0.1/');
   expect(await clock.run(response.text())).toBe(FILE);
 });
+
+test('an abort fails the body at once, with no read under way', async () => {
+  const server = await serve((response) => response.writeHead(200, TAG).write('start'));
+  const controller = new AbortController();
+  const { body } = await createFetch()(server.url, { signal: controller.signal });
+  const { closed } = body.getReader();
+  controller.abort('stop');
+  expect(await failureOf(closed)).toBe('stop');
+});
