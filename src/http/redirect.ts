@@ -2,6 +2,8 @@ import type { Outgoing } from './outgoing.ts';
 
 const BODY_HEADERS = ['type', 'length', 'encoding', 'language', 'location'];
 const CREDENTIALS = ['authorization', 'proxy-authorization', 'cookie', 'host'];
+const REFERRER_POLICY =
+  /^(no-referrer(-when-downgrade)?|same-origin|(strict-)?origin(-when-cross-origin)?|unsafe-url)$/;
 
 /**
  * Whether a redirect can be stopped, and then followed as `fetch` would have followed it. Browsers,
@@ -42,9 +44,14 @@ export function nextHop(outgoing: Outgoing, redirect: Response): Hop {
   const headers = outgoing.copyHeaders();
   if (becomesGet) for (const name of BODY_HEADERS) headers.delete(`content-${name}`);
   if (isCrossOrigin) for (const name of CREDENTIALS) headers.delete(name);
+  const referrerPolicy = redirect.headers
+    .get('referrer-policy')
+    ?.split(/\s*,\s*/)
+    .findLast((name) => REFERRER_POLICY.test(name)) as RequestInit['referrerPolicy'];
   const init = {
     ...(outgoing.request && settingsOf(outgoing.request)),
     ...outgoing.init,
+    ...(referrerPolicy && { referrerPolicy }),
     method: becomesGet ? 'GET' : outgoing.method,
     headers,
   };

@@ -331,3 +331,14 @@ test("a POST with mode: 'same-origin' does not follow a redirect to another orig
   }
   expect(other.received).toEqual([]);
 });
+
+test("a POST obeys its redirect's Referrer-Policy", async () => {
+  const headers = { location: '/next', 'referrer-policy': 'unsafe-url, origin, unknown' };
+  const server = await serve(answer(307, headers), answer(200));
+  const init = { method: 'POST', referrer: `${server.url}/private`, referrerPolicy: 'unsafe-url' };
+  await createFetch()(server.url, init);
+  expect(server.received.map(({ headers }) => headers.referer)).toEqual([
+    init.referrer,
+    `${server.url}/`,
+  ]);
+});
