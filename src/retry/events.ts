@@ -4,18 +4,21 @@ import type { Call } from './call.ts';
 import type { ErrorSummary, FailureEvent } from './options.ts';
 
 const EVENT = {
-  /** An `Error` would come out as `{}`, and some clients' errors as their secret headers. */
   toJSON(this: { failure: ErrorSummary }): object {
     const { failure, ...fields } = this;
     return { ...fields, error: failure };
   },
 };
 
-/** `fields` as an event that loggers can print: its error is there as plain data too. */
+/**
+ * `fields` as an event that loggers can print. They see its error only as plain data: an `Error` would
+ * come out as `{}`, and some clients' errors as their secret headers.
+ */
 export function createEvent<E extends { error: unknown }>(
   fields: E,
 ): E & { failure: ErrorSummary } {
-  return Object.assign(Object.create(EVENT), fields, { failure: summarize(fields.error) });
+  const event = Object.create(EVENT, { error: { writable: true, configurable: true } });
+  return Object.assign(event, fields, { failure: summarize(fields.error) });
 }
 
 /** The event for the latest failure of `call`, with the fields of its `own` kind. */

@@ -238,6 +238,7 @@ describe('events', () => {
     expect(events.map((event) => ({ ...event }))).toMatchObject(
       summaries.map((failure) => ({ failure })),
     );
+    expect(JSON.stringify(events.map((event) => ({ ...event })))).not.toContain('secret');
   });
 
   test('show the time spent held', async () => {
