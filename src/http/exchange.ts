@@ -21,6 +21,7 @@ import type { Outgoing } from './outgoing.ts';
 import { canFollowByHand, isRedirect, nextHop } from './redirect.ts';
 import { buffered, cancel, peek, relabel, shortened } from './response.ts';
 import { resumable } from './resume.ts';
+import { sendTimeout } from './send-timeout.ts';
 import {
   diagnoseResponse,
   isStillRunning,
@@ -140,8 +141,10 @@ export class Exchange implements Adapter<Response> {
       if (body != null) init.body = body;
       if (signal) init.signal = signal;
       if (byHand) init.redirect = 'manual';
+      const heed = this.#policy.sendTimeout && sendTimeout(attempt, outgoing, init);
       const send = this.#fetch;
       response = await send(outgoing.input, init);
+      if (heed) heed(response);
       if (byHand && isRedirect(response)) response = await this.#follow(response, signal);
       const quota = this.#quotaReader?.read(response, clock.now());
       if (this.#policy.shouldRetryResponse) answer = await this.#ask(response);

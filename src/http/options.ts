@@ -27,6 +27,12 @@ interface SharedOptions<F> extends RetryOptions<Response, F> {
   shouldRetryResponse?:
     | ((response: Response) => ResponseVerdict | PromiseLike<ResponseVerdict>)
     | undefined;
+  /**
+   * Tells the server, in a `request-timeout-ms` header, how long each attempt will still be waited
+   * for. For your own services, where `dasi/server` makes that their deadline.
+   * @default false
+   */
+  sendTimeout?: boolean | undefined;
 }
 
 /** Options of `createFetch`. `F` is the result of `fallback`. */
@@ -90,6 +96,7 @@ export type HttpPolicy = TrafficPolicy &
 export const FETCH_RULES: Rules = /* @__PURE__ */ (() => ({
   ...TRAFFIC_RULES,
   shouldRetryResponse: FUNCTION,
+  sendTimeout: BOOLEAN,
   fetch: FUNCTION,
   key: FUNCTION,
   hedge: HEDGE,
@@ -98,6 +105,7 @@ export const FETCH_RULES: Rules = /* @__PURE__ */ (() => ({
 export const REQUEST_RULES: Rules = /* @__PURE__ */ (() => ({
   ...RETRY_RULES,
   shouldRetryResponse: FUNCTION,
+  sendTimeout: BOOLEAN,
   idempotencyKey: BOOLEAN,
   body: FUNCTION,
   buffer: BOOLEAN,

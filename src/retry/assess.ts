@@ -73,6 +73,7 @@ function conclude(
   const isNoEvidence =
     cancellation?.abort ||
     cancellation?.expiry === 'inherited' ||
+    attempt.wasRushed ||
     (final === 'permanent' && diagnosis.health !== 'well');
   if (isNoEvidence) diagnosis = { ...diagnosis, health: 'unknown' };
   return { error, inner, final, diagnosis, saidUnsafe };

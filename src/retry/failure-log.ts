@@ -13,6 +13,7 @@ export class FailureLog {
   after: number | undefined;
   /** The failure that has ended the call, if one has. */
   last: Assessment | undefined;
+  declare usedFallback?: boolean;
   #latest: unknown = NONE;
   #earlier: unknown[] | undefined;
 

@@ -7,6 +7,7 @@ import { eventOf } from './events.ts';
 import type { FailureLog } from './failure-log.ts';
 import type { GiveUpReason, RetryInfo } from './options.ts';
 import { markUnsafe, recordOutcome } from './outcome.ts';
+import { openScopes } from './scope.ts';
 import { Write } from './write.ts';
 
 /** Why the loop has stopped. */
@@ -14,7 +15,10 @@ export type Ending = GiveUpReason | Interruption;
 
 /** Gives the result of a call that will make no more attempts: its fallback's, or its error. */
 export function giveUp<T>(call: Call<T>, ending: Ending, log: FailureLog): Promise<T> {
-  return settle(call, ending, log).finally(() => call.close());
+  return settle(call, ending, log).finally(() => {
+    for (const scope of openScopes(call.parent)) scope.callGaveUp?.(call, ending, log);
+    call.close();
+  });
 }
 
 async function settle<T>(call: Call<T>, ending: Ending, log: FailureLog): Promise<T> {
@@ -41,7 +45,8 @@ async function settle<T>(call: Call<T>, ending: Ending, log: FailureLog): Promis
   if (reason === 'unsafe') throw error;
   if (fallback && reason !== 'permanent' && outcome !== INTERRUPTED) {
     outcome = await call.callBack(() => fallback(error, info), isOver);
-    if (outcome !== INTERRUPTED) return outcome as T;
+    log.usedFallback = outcome !== INTERRUPTED;
+    if (log.usedFallback) return outcome as T;
   }
   if (outcome !== INTERRUPTED) throw error;
   throw cancellation?.abort ? cancellation.abort.reason : call.timeoutError;

@@ -1,3 +1,5 @@
+import type { Diagnosis } from '../classify/diagnosis.ts';
+import type { Admission } from './limiter.ts';
 import { shared } from './shared.ts';
 
 /**
@@ -7,6 +9,19 @@ import { shared } from './shared.ts';
  */
 export type WriteState = 'pending' | 'unknown' | 'applied' | 'none' | 'undecided';
 
+/** What a scope is told of a call inside it that has given up. */
+export interface EndedCall {
+  readonly attempts: number;
+  readonly waited: number;
+  readonly admission: Admission | undefined;
+}
+
+/** How it came to that. */
+export interface CallEnding {
+  readonly last: { readonly diagnosis: Diagnosis } | undefined;
+  readonly usedFallback?: boolean;
+}
+
 /**
  * What the calls made inside one attempt, or inside `withScope`, have in common. Limits flow down
  * from it and writes flow up to it. Once closed it binds nothing.
@@ -15,7 +30,7 @@ export type WriteState = 'pending' | 'unknown' | 'applied' | 'none' | 'undecided
  */
 export class Scope {
   declare parent: Scope | undefined;
-  declare isOpen: boolean;
+  declare isClosed: boolean;
   /** Whether its operation is idempotent, so that the writes inside it concern nobody. */
   declare hidesWrites?: boolean;
   /** Whether it can end the calls inside it. */
@@ -24,6 +39,8 @@ export class Scope {
   declare abort?: { reason: unknown };
   /** Set when it has run out of time, or has left a call inside it too little. */
   declare timedOut?: boolean;
+  /** Set when a server ran out of the time that a scope around this one had left it. */
+  declare wasRushed?: boolean;
   /** The reason of a signal that had aborted before a call inside it even began. */
   declare staleAbort?: { reason: unknown } | undefined;
   /** How many of the writes inside it are in each state. */
@@ -34,7 +51,11 @@ export class Scope {
 
   constructor(parent: Scope | undefined) {
     this.parent = parent;
-    this.isOpen = true;
+    this.isClosed = false;
+  }
+
+  get isOpen(): boolean {
+    return !this.isClosed;
   }
 
   /** Milliseconds in which a call inside it must begin its next attempt. */
@@ -47,6 +68,7 @@ export class Scope {
   /** Why a call inside it may make no more retries. */
   stopReason?(isWrite: boolean): 'timeout' | 'stopped' | undefined;
   writesChanged?(): void;
+  callGaveUp?(call: EndedCall, reason: string, ending: CallEnding): void;
 
   /** Calls `listener` whenever its limits may have changed, until the result is called. */
   listen(listener: () => void): () => void {
@@ -60,7 +82,7 @@ export class Scope {
   }
 
   close(): void {
-    this.isOpen = false;
+    this.isClosed = true;
     if (this.listeners) this.listeners = undefined;
     // Timers and sockets keep the scope that they were made in, so it must not keep a chain of others.
     if (this.parent) this.parent = openScopes(this.parent)[0];
@@ -155,10 +177,15 @@ export function runIn<A, R>(
  * const loader = new DataLoader((ids) => withoutScope(() => loadUsers(ids)));
  */
 export function withoutScope<T>(fn: () => T): T {
+  return enter(null, () => fn());
+}
+
+/** Runs `fn` inside `scope`, and gives or throws just what it does. */
+export function enter<T>(scope: Scope | null, fn: (nothing?: undefined) => T): T {
   const { storage, current } = state;
-  state.current = null;
+  state.current = scope;
   try {
-    return storage ? storage.run(null, () => fn(), undefined) : fn();
+    return storage ? storage.run(scope, fn, undefined) : fn();
   } finally {
     state.current = current;
   }

@@ -25,7 +25,7 @@ export interface ScopeOptions {
   clock?: Clock | undefined;
 }
 
-const RULES: Rules = {
+export const SCOPE_RULES: Rules = {
   timeout: [(value) => isAtLeast(value, -Infinity), 'milliseconds'],
   signal: SIGNAL,
   clock: CLOCK,
@@ -38,7 +38,7 @@ const RULES: Rules = {
  * await withScope({ timeout: 2000, signal }, () => handle(request));
  */
 export async function withScope<T>(options: ScopeOptions, fn: () => T): Promise<Awaited<T>> {
-  const checked = assignOptions<ScopeOptions>({}, options, RULES);
+  const checked = assignOptions<ScopeOptions>({}, options, SCOPE_RULES);
   check('the function to run', fn, FUNCTION);
   const scope = new RequestScope(checked, enclosingScope());
   enableScopes();
@@ -50,7 +50,7 @@ export async function withScope<T>(options: ScopeOptions, fn: () => T): Promise<
 }
 
 /** The limits of one request or task. It sets no timer and no listener until a call needs them. */
-class RequestScope extends Scope {
+export class RequestScope extends Scope {
   readonly #signal: AbortSignal | undefined;
   readonly #clock: Clock;
   #deadline: number;
@@ -64,6 +64,10 @@ class RequestScope extends Scope {
     this.#signal = signal;
     this.#clock = clock;
     this.#deadline = timeout < Infinity ? clock.now() + timeout : timeout;
+  }
+
+  protected get stopSignal(): AbortSignal | undefined {
+    return this.#signal;
   }
 
   /** What follows a write must be able to finish, or a charge could be left without its order. */
@@ -83,7 +87,7 @@ class RequestScope extends Scope {
   override stopReason(isWrite: boolean): 'timeout' | 'stopped' | undefined {
     if (isWrite && this.#hasSentWrite) return undefined;
     if (this.timeLeft(isWrite) <= 0) return 'timeout';
-    return this.#signal?.aborted ? 'stopped' : undefined;
+    return this.stopSignal?.aborted ? 'stopped' : undefined;
   }
 
   /** A write that turns out not to have been applied brings the limits back. */
@@ -101,14 +105,21 @@ class RequestScope extends Scope {
       };
       if (left > 0 && left < Infinity)
         this.#cancelTimer = scheduleTimeout(this.#clock, expire, left);
-      this.#stopListening = this.#signal && onAbort(this.#signal, () => this.notify());
+      const signal = this.stopSignal;
+      this.#stopListening = signal && onAbort(signal, () => this.notify());
     }
     return super.listen(listener);
   }
 
   override close(): void {
+    this.stopWatching();
+    super.close();
+  }
+
+  /** Drops the timer and the listener. */
+  protected stopWatching(): void {
     this.#cancelTimer?.();
     this.#stopListening?.();
-    super.close();
+    this.listeners = undefined;
   }
 }

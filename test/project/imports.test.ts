@@ -11,6 +11,7 @@ const MAY_IMPORT = {
   retry: ['backoff', 'classify'],
   traffic: CORE,
   http: CORE,
+  server: [...CORE, 'http'],
   providers: CORE,
   sql: [...CORE, 'providers'],
   redis: CORE,
@@ -20,7 +21,7 @@ const MAY_IMPORT = {
   testing: CORE,
   simulate: [...CORE, 'testing'],
 };
-const WEB_STANDARD = [...CORE, 'http', 'providers', 'testing', 'simulate'];
+const WEB_STANDARD = [...CORE, 'http', 'server', 'providers', 'testing', 'simulate'];
 
 const folderOf = (file) => relative('src', file).split(sep)[0];
 const folders = readdirSync('src').filter((name) => !name.endsWith('.ts') && name !== 'cli');
@@ -69,7 +70,7 @@ test("the web-standard folders compile without Node's types", () => {
     ts.sys,
     '.',
   );
-  const entries = ['index', 'http', 'providers', 'testing', 'simulate'].map(
+  const entries = ['index', 'http', 'server', 'providers', 'testing', 'simulate'].map(
     (name) => `src/${name}.ts`,
   );
   const problems = ts.getPreEmitDiagnostics(ts.createProgram(entries, { ...options, types: [] }));
