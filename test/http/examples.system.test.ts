@@ -21,10 +21,10 @@ test.each([[[]], [['--no-retry-after']]])('examples/start.ts %j', async (flags) 
   expect(rowOf('dasi, concurrency 20').sent).toBeLessThanOrEqual(800);
 });
 
-test('examples/orders.ts', async () => {
-  const output = await run('examples/orders.ts');
-  const [, reserved, late] = /(\d+) reserved, (\d+) on back order, 0 reserved twice/.exec(output);
-  expect(Number(reserved) + Number(late)).toBe(40);
-  expect(Number(late)).toBeGreaterThan(0);
-  expect(output).toContain('inventory: back');
+test('examples/services.ts', async () => {
+  const [flaky, stalled, busy, down] = (await run('examples/services.ts')).match(/^ {2}.*/gm);
+  expect(flaky).toMatch(/200 42 in stock, .*: 3$/);
+  expect(stalled).toMatch(/200 40 in stock an hour ago, .*: 1$/);
+  expect(busy).toMatch(/hung up, .*: 1$/);
+  expect(down).toMatch(/502 .*: [1-4]$/);
 });

@@ -21,9 +21,9 @@ describe('sendTimeout', () => {
     expect(await sent({ attemptTimeout: 300, totalTimeout: 500 })).toBe('300');
     expect(await sent({ attemptTimeout: 700, totalTimeout: 500.5 })).toBe('500');
     expect(await sent({ attemptTimeout: 700 }, within(200, get))).toBe('200');
-    expect(await sent({}, (send, clock) => retry(() => send(), { attemptTimeout: 90, clock }))).toBe(
-      '90',
-    );
+    expect(
+      await sent({}, (send, clock) => retry(() => send(), { attemptTimeout: 90, clock })),
+    ).toBe('90');
   });
 
   test('sends nothing with no limit, or unless it is asked to', async () => {
@@ -84,10 +84,12 @@ describe('a 5xx with x-should-retry: false', () => {
   test("is 'nested' when another client throws it", async () => {
     const error = { response: { status: 500, headers: { 'x-should-retry': 'false' } } };
     expect(decide(error, { attempt: 1 })).toEqual({ retry: false, reason: 'nested' });
-    expect(await retry(() => Promise.reject(error), { fallback: (_, info) => info })).toMatchObject({
-      reason: 'nested',
-      attempts: 1,
-    });
+    expect(await retry(() => Promise.reject(error), { fallback: (_, info) => info })).toMatchObject(
+      {
+        reason: 'nested',
+        attempts: 1,
+      },
+    );
   });
 
   test('is a failing dependency', async () => {

@@ -62,17 +62,17 @@ test('after the client hangs up, no retry begins anywhere', async () => {
   // The leaf keeps the third request until all have heard, so that none can be on its way.
   const leaf = await serve(answer(503), answer(503), hang, answer(503));
   const options = { maxAttempts: 50, baseDelay: 10, attemptTimeout: 60_000, pacing: false };
-  const [edge] = await startChain(leaf, options).then((chain) => (leaf.chain = chain));
+  const chain = await startChain(leaf, options);
   const client = new AbortController();
-  const call = fetch(edge.url, { signal: client.signal }).catch(() => {});
+  const call = fetch(chain[0].url, { signal: client.signal }).catch(() => {});
   await waitFor('two retries', () => leaf.received.length === 3);
   client.abort();
   await call;
   await sleep(1000);
   for (const response of leaf.unfinished) answer(503)(response);
-  await settled(leaf.chain);
+  await settled(chain);
   expect(leaf.received.length).toBe(3);
-  expect(await retriesOf(leaf.chain)).toEqual([0, 0, 2]);
+  expect(await retriesOf(chain)).toEqual([0, 0, 2]);
 });
 
 test('after the client hangs up, a write under way is not cut, even by the deadline', async () => {
@@ -94,7 +94,7 @@ test('after the client hangs up, a write under way is not cut, even by the deadl
 test.each([
   ['hangs', hang],
   ['fails', answer(503)],
-])("with 2 s at the edge and a leaf that %s, the innermost fallback answers", async (_, reply) => {
+])('with 2 s at the edge and a leaf that %s, the innermost fallback answers', async (_, reply) => {
   const leaf = await serve(ok, reply);
   const chain = await startChain(
     leaf,

@@ -70,7 +70,9 @@ const FRAMEWORKS = {
   },
   Hono(options, handle) {
     const app = new Hono().onError((_, c) => c.text('failed', 500));
-    app.all('/', async (c) => c.text(await handle(c.req.method === 'POST' && (await c.req.json()))));
+    app.all('/', async (c) =>
+      c.text(await handle(c.req.method === 'POST' && (await c.req.json()))),
+    );
     const fetch = withRequestScope(app.fetch, options);
     return createAdaptorServer({ fetch, overrideGlobalObjects: false });
   },
@@ -95,8 +97,12 @@ describe.each(Object.entries(FRAMEWORKS))('%s', (_, create) => {
   });
 
   test('stops retries when the caller hangs up', async () => {
-    let call;
-    const connection = connectTo(await serve({}, () => (call = keepRetrying())));
+    let call: Promise<unknown>;
+    const begin = () => {
+      call = keepRetrying();
+      return call;
+    };
+    const connection = connectTo(await serve({}, begin));
     connection.get('/');
     await waitFor('the call', () => !!call);
     connection.socket.destroy();
@@ -112,7 +118,7 @@ describe.each(Object.entries(FRAMEWORKS))('%s', (_, create) => {
   });
 
   test('leaves work alone once it has answered, though the connection closes', async () => {
-    let work;
+    let work: Promise<unknown>;
     const url = await serve({ timeout: 500 }, async () => {
       work = outlast(900);
       return 'accepted';

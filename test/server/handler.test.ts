@@ -28,7 +28,7 @@ test('passes on `this`, every argument, and a whole response as it is', async ()
 
 test('a handler that throws ends its scope, and its error is not touched', async () => {
   const error = new Error('bug');
-  let work;
+  let work: Promise<unknown>;
   const handle = () => {
     work = outlast(90);
     throw error;
@@ -53,7 +53,7 @@ test.each([
   ['bytes', () => new Response(encode('accepted'))],
   ['nothing', () => new Response(null, { status: 204 })],
 ])('work is left alone after an answer of %s that nobody reads', async (_, respond) => {
-  let work;
+  let work: Promise<unknown>;
   const handle = () => {
     work = outlast(600);
     return respond();
@@ -78,8 +78,12 @@ describe('a streamed response', () => {
   });
 
   test('stops its retries when it is cancelled', async () => {
-    let call;
-    const response = await streaming([() => (call = keepRetrying())])(request());
+    let call: Promise<unknown>;
+    const begin = () => {
+      call = keepRetrying();
+      return call;
+    };
+    const response = await streaming([begin])(request());
     await sleep(10);
     await response.body.cancel();
     expect(await call).toBe('stopped');
@@ -89,8 +93,10 @@ describe('a streamed response', () => {
     ['ends', () => 'last'],
     ['fails', () => Promise.reject(new Error('broken'))],
   ])('leaves work alone once it %s', async (how, last) => {
-    let work;
-    const begin = () => void (work = outlast(600));
+    let work: Promise<unknown>;
+    const begin = () => {
+      work = outlast(600);
+    };
     const response = await streaming([begin, last], { timeout: 300 })(request());
     expect(await response.text().catch(({ message }) => message)).toMatch(
       how === 'ends' ? 'last' : 'broken',

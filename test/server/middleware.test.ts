@@ -27,7 +27,8 @@ test('refuses a bad option, and a framework that it does not fit, by name', () =
 describe('request-timeout-ms', () => {
   /** The deadline that a handler has, as it would pass it on. Time stands still. */
   async function deadlineFor(header, timeout) {
-    const echo = async (_, init) => new Response(new Headers(init.headers).get('request-timeout-ms'));
+    const echo = async (_, init) =>
+      new Response(new Headers(init.headers).get('request-timeout-ms'));
     const send = createFetch({ sendTimeout: true, fetch: echo, fallback: () => new Response('0') });
     const handle = async (response) => response.end(await (await send('http://127.0.0.1')).text());
     const url = await scoped(handle, { timeout, clock: createVirtualClock() });
@@ -84,7 +85,7 @@ describe('a 5xx', () => {
 
   test.each([
     ['retries', exhaust],
-    ['retries deep inside', () => withScope({}, () => retry(exhaust, { maxAttempts: 1 }))],
+    ['retries deep inside', () => withScope({}, () => retry(() => exhaust(), { maxAttempts: 1 }))],
     ['a fallback that throws', () => exhaust({ fallback: fail })],
     ["another service's retries", fromBelow],
     ["another service's retries for a POST", () => fromBelow({ method: 'POST' })],
@@ -133,7 +134,9 @@ describe('a 5xx', () => {
   test("says so if the caller's deadline alone is to blame", async () => {
     const hang = () => retry(() => new Promise(() => {}));
     const blames = async (work, time) =>
-      (await headersAfter(work, undefined, { 'request-timeout-ms': time })).get('request-timed-out');
+      (await headersAfter(work, undefined, { 'request-timeout-ms': time })).get(
+        'request-timed-out',
+      );
     expect(await blames(hang, '20')).toBe('true');
     expect(await blames(() => exhaust({ maxAttempts: 1 }), '60000')).toBe(null);
     const failThenHang = ({ attempt }) => (attempt < 3 ? fail() : new Promise(() => {}));
@@ -152,14 +155,18 @@ describe('a hang-up', () => {
   });
 
   test('binds calls that begin after it, until the handler has answered', async () => {
-    let outcomes;
+    let outcomes: Promise<unknown>;
     const handle = async (response) => {
       await once(response, 'close');
       const [first, before] = [await retry(() => 'made'), await outlast(0)];
       response.end();
       return [first, before, await outlast(0)];
     };
-    const connection = connectTo(await scoped((response) => (outcomes = handle(response))));
+    const connection = connectTo(
+      await scoped((response) => {
+        outcomes = handle(response);
+      }),
+    );
     connection.get('/');
     await waitFor('the request', () => !!outcomes);
     connection.socket.destroy();
@@ -167,7 +174,7 @@ describe('a hang-up', () => {
   });
 
   test('stops the retries behind a streamed response', async () => {
-    let call;
+    let call: Promise<unknown>;
     const url = await scoped((response) => {
       response.write('begun');
       call = keepRetrying();
@@ -179,13 +186,17 @@ describe('a hang-up', () => {
   test('does not stop the write that follows a write', async () => {
     const [charges, orders] = [await serve(ok), await serve(answer(429), answer(429), ok)];
     const send = createFetch(quick);
-    let saved;
+    let saved: Promise<unknown>;
     const handle = async (response) => {
       await send(charges.url, { method: 'POST' });
       if (!response.destroyed) await once(response, 'close');
       return (await send(orders.url, { method: 'POST' })).status;
     };
-    const connection = connectTo(await scoped((response) => (saved = handle(response))));
+    const connection = connectTo(
+      await scoped((response) => {
+        saved = handle(response);
+      }),
+    );
     connection.get('/');
     await waitFor('the charge', () => charges.received.length);
     connection.socket.destroy();
@@ -199,9 +210,11 @@ describe('a hang-up', () => {
       return () => timers--;
     };
     const clock = { now: () => 0, schedule };
-    const connection = connectTo(
-      await scoped(() => (call = keepRetrying()), { timeout: 60_000, clock }),
-    );
+    const begin = () => {
+      call = keepRetrying();
+      return call;
+    };
+    const connection = connectTo(await scoped(begin, { timeout: 60_000, clock }));
     connection.get('/', 'request-timeout-ms: 50000');
     await waitFor('both deadlines', () => timers === 2);
     connection.socket.destroy();
@@ -259,7 +272,14 @@ test('what a finished request leaves running does not keep it in memory', async 
   });
   connectTo(url).get('/', 'connection: close\r\nrequest-timeout-ms: 5000');
   await waitFor('the request', () => kept);
-  await waitFor('its collection', () => (gc(), kept.every((each) => !each.deref())), 10_000);
+  await waitFor(
+    'its collection',
+    () => {
+      gc();
+      return kept.every((each) => !each.deref());
+    },
+    10_000,
+  );
 });
 
 test('over HTTP/2, a cancelled stream stops its own retries only', async () => {
