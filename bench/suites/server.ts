@@ -6,12 +6,13 @@ import { connect } from 'node:net';
 import { printTable, type Suite } from '../harness.ts';
 
 const CONNECTIONS = 50;
-const BURST = 5000;
-const [WARM_UP_BURSTS, BURSTS, ROUNDS] = [8, 16, 7];
+const BURST = 2000;
+const [WARM_UP_BURSTS, BURSTS, ROUNDS] = [15, 20, 5];
 
 const CONTENDERS = [
   { name: 'no middleware', mode: 'plain', header: '' },
   { name: 'no middleware, again', mode: 'plain', header: '' },
+  { name: 'AsyncLocalStorage alone', mode: 'storage', header: '' },
   { name: 'requestScope', mode: 'scoped', header: '' },
   { name: 'with request-timeout-ms', mode: 'scoped', header: 'request-timeout-ms: 2000\r\n' },
 ];
@@ -56,8 +57,10 @@ async function round(): Promise<number[]> {
   const servers = await Promise.all(CONTENDERS.map(startServer));
   const means = servers.map(() => 0);
   for (let burst = -WARM_UP_BURSTS; burst < BURSTS; burst++) {
-    for (const [at, server] of servers.entries()) {
-      const cost = await server.burst();
+    for (let turn = 0; turn < servers.length; turn++) {
+      // Each burst begins with another server.
+      const at = (turn + burst + WARM_UP_BURSTS) % servers.length;
+      const cost = (await servers[at]?.burst()) as number;
       if (burst >= 0) means[at] = (means[at] as number) + cost / BURSTS;
     }
   }

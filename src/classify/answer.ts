@@ -61,8 +61,10 @@ export function readAnswer(error: ForeignError): Diagnosis | undefined {
     isThrottled || isNamed(PASSING) || error.$retryable || error.$metadata?.clockSkewCorrected;
   // A client that goes by the status calls even a 200 that was cut short final.
   const flag = status === 200 ? undefined : (error.retryable ?? error.isRetryable);
+  const advice = header('x-should-retry');
+  const nested = status >= 500 && advice === 'false';
   const said =
-    asBoolean(header('x-should-retry') || header('stripe-should-retry')) ??
+    asBoolean(advice || header('stripe-should-retry')) ??
     asBoolean(flag) ??
     (isPassing ? true : undefined);
   // A redirect or a 304 that a client throws is as final as a 404.
@@ -70,11 +72,11 @@ export function readAnswer(error: ForeignError): Diagnosis | undefined {
   if (!isBad && !after && said === undefined) return undefined;
 
   const byStatus = readStatus(isBad ? status : 500);
-  const retryable = said ?? byStatus.retryable;
+  const retryable = nested || (said ?? byStatus.retryable);
   let health = isThrottled ? 'throttled' : byStatus.health;
   if (retryable && health === 'well') health = 'failing';
   else if (!retryable && health !== 'well') health = 'unknown';
-  return { retryable, applied: 'no', after, health };
+  return { retryable, applied: 'no', after, health, nested };
 }
 
 function asBoolean(value: unknown): boolean | undefined {

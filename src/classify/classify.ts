@@ -14,13 +14,14 @@ export type Verdict = boolean | { after: number } | 'unsafe' | undefined;
 export function diagnose(error: unknown): Diagnosis {
   if (isObject(error) && (isBug(error) || hasBadCertificate(error)))
     return diagnoseAs(error, false);
-  const { retryable = true, health = 'failing', after, failsAll } = findAnswer(error) ?? {};
+  const { retryable = true, health = 'failing', after, failsAll, nested } = findAnswer(error) ?? {};
   return {
     retryable,
     applied: 'no',
     after,
     health: health === 'failing' ? healthOfFailure(error) : health,
     failsAll,
+    nested,
   };
 }
 

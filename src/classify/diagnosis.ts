@@ -28,6 +28,8 @@ export interface Diagnosis {
   readonly quota?: Quota | undefined;
   /** Every call to this dependency will fail like this, as the account has no credit left. */
   readonly failsAll?: boolean | undefined;
+  /** The server has done the retrying itself, and asks that its callers add none. */
+  readonly nested?: boolean | undefined;
   /** For a conflict or a busy lock: the schedule to draw the wait from, in place of the call's. */
   readonly schedule?: Schedule | undefined;
   /** Why no further attempt can be made, as when a request's body has been used up. */

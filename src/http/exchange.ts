@@ -21,7 +21,7 @@ import type { Outgoing } from './outgoing.ts';
 import { canFollowByHand, isRedirect, nextHop } from './redirect.ts';
 import { buffered, cancel, peek, relabel, shortened } from './response.ts';
 import { resumable } from './resume.ts';
-import { sendTimeout } from './send-timeout.ts';
+import { sendWithTimeout } from './send-timeout.ts';
 import {
   diagnoseResponse,
   isStillRunning,
@@ -141,10 +141,10 @@ export class Exchange implements Adapter<Response> {
       if (body != null) init.body = body;
       if (signal) init.signal = signal;
       if (byHand) init.redirect = 'manual';
-      const heed = this.#policy.sendTimeout && sendTimeout(attempt, outgoing, init);
       const send = this.#fetch;
-      response = await send(outgoing.input, init);
-      if (heed) heed(response);
+      response = await (this.#policy.sendTimeout
+        ? sendWithTimeout(send, outgoing, init, attempt)
+        : send(outgoing.input, init));
       if (byHand && isRedirect(response)) response = await this.#follow(response, signal);
       const quota = this.#quotaReader?.read(response, clock.now());
       if (this.#policy.shouldRetryResponse) answer = await this.#ask(response);
@@ -176,7 +176,11 @@ export class Exchange implements Adapter<Response> {
     const isDisputed = shouldRetry && !until && answer === undefined;
     if (!answer && !isDisputed && isAnswer(diagnosis)) return response;
     const failure = new ResponseError(response);
-    this.#diagnosis = withVerdict(diagnosis, answer, failure);
+    this.#diagnosis = withVerdict(
+      answer ? { ...diagnosis, nested: false } : diagnosis,
+      answer,
+      failure,
+    );
     throw failure;
   }
 

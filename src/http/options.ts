@@ -29,7 +29,7 @@ interface SharedOptions<F> extends RetryOptions<Response, F> {
     | undefined;
   /**
    * Tells the server, in a `request-timeout-ms` header, how long each attempt will still be waited
-   * for. For your own services, where `dasi/server` makes that their deadline.
+   * for, and passes on the hang-up of a caller that only reads. For services that use `dasi/server`.
    * @default false
    */
   sendTimeout?: boolean | undefined;

@@ -1,6 +1,7 @@
 import { isObject } from '../classify/foreign.ts';
 import { readHeader } from '../classify/hints.ts';
 import type { HttpPolicy, RetryingRequestInit } from './options.ts';
+import { isRead } from './protocol.ts';
 
 const IDEMPOTENT_METHOD = /^(GET|HEAD|OPTIONS|QUERY|PUT|DELETE)$/i;
 const ESSENTIALS = ['method', 'headers', 'body', 'signal'] as const;
@@ -70,7 +71,7 @@ export class Outgoing {
   }
 
   get isRead(): boolean {
-    return /^(GET|HEAD|QUERY)$/i.test(this.method);
+    return isRead(this.method);
   }
 
   /** `name` is in lower case. */

@@ -1,31 +1,47 @@
 import type { Attempt } from '../retry/attempt.ts';
 import { openScopes, type Scope } from '../retry/scope.ts';
-import { REQUEST_TIMED_OUT, REQUEST_TIMEOUT } from './deadline-headers.ts';
 import type { Outgoing } from './outgoing.ts';
+import { isRead, REQUEST_TIMED_OUT, REQUEST_TIMEOUT } from './protocol.ts';
 
-/**
- * Adds to `init` how long `attempt` will still be waited for, if that has a limit, and then gives a
- * function that is to be shown the response.
- */
-export function sendTimeout(
-  attempt: Attempt,
+/** Sends a request, and lets its server know for how long `attempt` will still be waited for. */
+export async function sendWithTimeout(
+  send: typeof fetch,
   outgoing: Outgoing,
   init: RequestInit,
-): ((response: Response) => void) | undefined {
+  attempt: Attempt,
+): Promise<Response> {
   const scopes = openScopes(attempt);
+  const excuseInside = (limit: Scope): void => {
+    for (const scope of scopes.slice(0, scopes.indexOf(limit))) scope.wasRushed = true;
+  };
+
   // Asked as for a write, because a request's deadline cuts no attempt once a write has been sent.
   const times = scopes.map((scope) => scope.timeLeft(true));
   const left = Math.min(...times);
-  if (left === Infinity) return undefined;
-  const headers = outgoing.copyHeaders();
-  headers.set(REQUEST_TIMEOUT, `${Math.max(0, Math.floor(left))}`);
-  init.headers = headers;
+  if (left < Infinity) {
+    init.headers = outgoing.copyHeaders();
+    init.headers.set(REQUEST_TIMEOUT, `${Math.max(0, Math.floor(left))}`);
+  }
 
-  // The server answers just ahead of the deadline, which would pass for a failure of its own.
-  return (response) => {
-    if (!response.headers.has(REQUEST_TIMED_OUT)) return;
-    const nearest = times.indexOf(left);
-    if (nearest) (scopes[nearest] as Scope).timedOut = true;
-    for (const scope of scopes.slice(0, nearest)) scope.wasRushed = true;
+  // Hanging up in turn is the only way to tell the server that nobody waits any more.
+  const incoming = isRead(outgoing.method) && scopes.find((scope) => scope.isAbandoned);
+  const relayHangUp = (): void => {
+    if (!incoming || !incoming.isAbandoned?.()) return;
+    excuseInside(incoming);
+    attempt.cancel(new DOMException('The caller has hung up', 'AbortError'));
   };
+  const stopListening = incoming && incoming.listen(relayHangUp);
+  try {
+    relayHangUp();
+    const response = await send(outgoing.input, init);
+    // The server answers just ahead of the deadline, which would pass for a failure of its own.
+    const nearest = scopes[times.indexOf(left)] as Scope;
+    if (nearest !== attempt && response.headers.has(REQUEST_TIMED_OUT)) {
+      nearest.timedOut = true;
+      excuseInside(nearest);
+    }
+    return response;
+  } finally {
+    if (stopListening) stopListening();
+  }
 }

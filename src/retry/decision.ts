@@ -38,11 +38,12 @@ export function decideNext(
 function reasonToGiveUp(
   policy: Partial<Policy>,
   { attempts, lastDelay, timeLeft, innerSchedule }: History,
-  { applied, retryable, noRetry, failsAll, after = 0 }: Diagnosis,
+  { applied, retryable, noRetry, failsAll, nested, after = 0 }: Diagnosis,
 ): GiveUpReason | undefined {
   if (applied === 'maybe') return 'unsafe';
   if (!retryable) return failsAll ? 'no-credit' : 'permanent';
   if (noRetry) return noRetry;
+  if (nested && !policy.retryNested) return 'nested';
   if (attempts >= attemptLimit(policy)) return 'exhausted';
   if (innerSchedule !== undefined && !policy.retryNested) {
     const remaining = Math.min(scheduleLength(policy, attempts, lastDelay), timeLeft);

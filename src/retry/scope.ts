@@ -39,7 +39,7 @@ export class Scope {
   declare abort?: { reason: unknown };
   /** Set when it has run out of time, or has left a call inside it too little. */
   declare timedOut?: boolean;
-  /** Set when a server ran out of the time that a scope around this one had left it. */
+  /** Set when a request inside it failed only because a scope around it would not wait. */
   declare wasRushed?: boolean;
   /** The reason of a signal that had aborted before a call inside it even began. */
   declare staleAbort?: { reason: unknown } | undefined;
@@ -67,6 +67,8 @@ export class Scope {
   hasExpired?(): boolean;
   /** Why a call inside it may make no more retries. */
   stopReason?(isWrite: boolean): 'timeout' | 'stopped' | undefined;
+  /** Whether it serves a read whose caller has hung up, with no write sent. */
+  isAbandoned?(): boolean;
   writesChanged?(): void;
   callGaveUp?(call: EndedCall, reason: string, ending: CallEnding): void;
 

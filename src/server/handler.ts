@@ -1,4 +1,4 @@
-import { REQUEST_TIMEOUT } from '../http/deadline-headers.ts';
+import { REQUEST_TIMEOUT } from '../http/protocol.ts';
 import { check, FUNCTION, refuse } from '../retry/rules.ts';
 import { enableScopes, enter } from '../retry/scope.ts';
 import { checkedOptions, type RequestScopeOptions } from './options.ts';

@@ -1,4 +1,4 @@
-import { REQUEST_TIMEOUT } from '../http/deadline-headers.ts';
+import { REQUEST_TIMEOUT } from '../http/protocol.ts';
 import { refuse } from '../retry/rules.ts';
 import {
   type CallEnding,

@@ -1,4 +1,4 @@
-import { REQUEST_TIMED_OUT } from '../http/deadline-headers.ts';
+import { isRead, REQUEST_TIMED_OUT } from '../http/protocol.ts';
 import { type CallEnding, currentScope, type EndedCall, type Scope } from '../retry/scope.ts';
 import { RequestScope } from '../retry/with-scope.ts';
 import type { RequestScopeOptions } from './options.ts';
@@ -66,8 +66,13 @@ export abstract class IncomingScope extends ServerScope {
     return this.#callerDeadline ?? this;
   }
 
+  override isAbandoned(): boolean {
+    const request = this.request as { method?: string } | undefined;
+    return this.isOpen && this.stopReason(true) === 'stopped' && isRead(request?.method);
+  }
+
   override callGaveUp(call: EndedCall, reason: string, ending: CallEnding): void {
-    const hasRetried = call.attempts > 1 || ending.last?.diagnosis.noRetry === 'nested';
+    const hasRetried = call.attempts > 1 || !!ending.last?.diagnosis.nested;
     const hasWaited = call.waited > 0 || !!call.admission?.timeHeld;
     this.#hasRetried ||= hasRetried;
     if (!ending.usedFallback && !LEFT_TO_CALLER.includes(reason))

@@ -79,7 +79,8 @@ async function errorFrom(client, reply) {
 
 function outcomeOf(error) {
   const decision = decide(error, { attempt: 1, random: () => 0 });
-  if (!decision.retry) return { permanent: 'stops', 'no-credit': 'falls back' }[decision.reason];
+  if (!decision.retry)
+    return { permanent: 'stops', 'no-credit': 'falls back', nested: 'falls back' }[decision.reason];
   return { 0: 'retries', 7000: 'waits' }[decision.delay];
 }
 
@@ -116,7 +117,7 @@ describe.each(rows)('%s', (client, ...cells) => {
 });
 
 test.each([
-  ['OpenAI', problem(500, {}, { 'x-should-retry': 'false' }), 'stops'],
+  ['OpenAI', problem(500, {}, { 'x-should-retry': 'false' }), 'falls back'],
   ['OpenAI', problem(409, {}, { 'x-should-retry': 'true' }), 'retries'],
   ['OpenAI', problem(400, { message: 'Unknown model: insufficient_quota' }), 'stops'],
   [

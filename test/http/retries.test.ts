@@ -23,7 +23,7 @@ test.each([
   [200, { 'x-should-retry': 'true' }, undefined],
   [501, {}, 'permanent'],
   [505, {}, 'permanent'],
-  [503, { 'x-should-retry': 'false' }, 'permanent'],
+  [503, { 'x-should-retry': 'false' }, 'nested'],
   [429, { 'stripe-should-retry': 'false' }, 'permanent'],
 ])('%i with %o is not retried', async (status, headers, reason) => {
   const server = await serve(answer(status, headers), ok);

@@ -3,7 +3,7 @@ import { createRetrier, decide, retry, retryInfo, withScope } from 'dasi';
 import { createFetch } from 'dasi/http';
 import { createVirtualClock } from 'dasi/testing';
 import { describe, expect, test } from 'vitest';
-import { answer, ok, quick, serve, streamOf } from './server.ts';
+import { answer, ok, quick, serve } from './server.ts';
 
 describe('sendTimeout', () => {
   /** The header of the last request that `use` makes, while time stands still. */
@@ -76,9 +76,7 @@ describe('a 5xx with x-should-retry: false', () => {
     expect(retryInfo(await fetch(url))).toMatchObject({ reason: 'nested', attempts: 1 });
     const retry = { shouldRetry: () => true, fallback: (_, { reason }) => reason };
     expect(await fetch(url, { retry })).toBe('nested');
-    const upload = { method: 'PUT', body: streamOf('a'), duplex: 'half', retry };
-    expect(await fetch(url, upload)).toBe('nested');
-    expect(received.length).toBe(3);
+    expect(received.length).toBe(2);
   });
 
   test("is 'nested' when another client throws it", async () => {

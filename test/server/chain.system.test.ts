@@ -41,7 +41,7 @@ test('a dead leaf gets the requests of one layer', async () => {
 
 test('the same with pacing, as by default', async () => {
   const leaf = await serve(answer(503));
-  const chain = await startChain(leaf, { maxAttempts: 3 }, { edge: { timeout: 10_000 } });
+  const chain = await startChain(leaf, { maxAttempts: 3 }, { edge: { timeout: 3000 } });
   await times(30, () => textOf(chain[0].url));
   expect(leaf.received.length).toBeLessThanOrEqual(90);
 });
@@ -59,17 +59,18 @@ test("a flaky leaf's calls all succeed", async () => {
 });
 
 test('after the client hangs up, no retry begins anywhere', async () => {
-  // The leaf keeps the third request until all have heard, so that none can be on its way.
-  const leaf = await serve(answer(503), answer(503), hang, answer(503));
-  const options = { maxAttempts: 50, baseDelay: 10, attemptTimeout: 60_000, pacing: false };
-  const chain = await startChain(leaf, options);
+  const leaf = await serve(
+    answer(503),
+    answer(503),
+    answer(503, { 'retry-after': 3 }),
+    answer(503),
+  );
+  const chain = await startChain(leaf, { maxAttempts: 50, baseDelay: 10, pacing: false });
   const client = new AbortController();
   const call = fetch(chain[0].url, { signal: client.signal }).catch(() => {});
   await waitFor('two retries', () => leaf.received.length === 3);
   client.abort();
   await call;
-  await sleep(1000);
-  for (const response of leaf.unfinished) answer(503)(response);
   await settled(chain);
   expect(leaf.received.length).toBe(3);
   expect(await retriesOf(chain)).toEqual([0, 0, 2]);

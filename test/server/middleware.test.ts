@@ -7,7 +7,7 @@ import { createFetch } from 'dasi/http';
 import { requestScope } from 'dasi/server';
 import { createVirtualClock } from 'dasi/testing';
 import { describe, expect, onTestFinished, test } from 'vitest';
-import { answer, ok, quick, serve } from '../http/server.ts';
+import { answer, hang, ok, quick, serve } from '../http/server.ts';
 import { waitFor } from '../support/process.ts';
 import { connectTo, exhaust, fail, keepRetrying, outlast, start } from './support.ts';
 
@@ -201,6 +201,45 @@ describe('a hang-up', () => {
     await waitFor('the charge', () => charges.received.length);
     connection.socket.destroy();
     expect(await saved).toBe(200);
+  });
+
+  /** How a request that is under way at the hang-up ends, if its server answers a little later. */
+  async function outcomeOf(send, { incoming = 'GET', method = 'GET', before = async () => {} }) {
+    const next = await serve(hang);
+    let outcome: Promise<unknown>;
+    const url = await scoped((response) => {
+      response.on('close', () => setTimeout(() => [...next.unfinished].map(ok), 50));
+      outcome = before().then(async () => (await send(next.url, { method })).text());
+    });
+    const { socket } = connectTo(url);
+    socket.write(`${incoming} / HTTP/1.1\r\nhost: test\r\n\r\n`);
+    await waitFor('the request', () => next.received.length);
+    socket.destroy();
+    return outcome;
+  }
+  const relaying = { sendTimeout: true, fallback: (_, { reason }) => new Response(reason) };
+
+  test('is passed on by sendTimeout, from a read to a read, and is no evidence', async () => {
+    const outer = createRetrier({ breaker: { minimumCalls: 1 } });
+    const fetch = createFetch({ sendTimeout: true });
+    const send = (...args) => outer.run(() => fetch(...args), { fallback: relaying.fallback });
+    expect(await outcomeOf(createFetch(relaying), {})).toBe('stopped');
+    expect(await outcomeOf(send, {})).toMatch(/stopped|nested/);
+    expect(await outer.run(() => 'closed')).toBe('closed');
+  });
+
+  test.each([
+    ['without sendTimeout', { sendTimeout: false }, {}],
+    ['for a caller that writes', {}, { incoming: 'POST' }],
+    ['that is a POST', {}, { method: 'POST' }],
+    ['that is a PUT', {}, { method: 'PUT' }],
+    [
+      'after a write',
+      {},
+      { before: () => createFetch({ fetch: async () => new Response() })('/', { method: 'POST' }) },
+    ],
+  ])('does not cut a request %s', async (_, options, scene) => {
+    expect(await outcomeOf(createFetch({ ...relaying, ...options }), scene)).toBe('done');
   });
 
   test('leaves no timer behind, though the handler never answers', async () => {
