@@ -77,9 +77,7 @@ export default {
     while (rounds.length < ROUNDS) rounds.push(await round());
     const rows = CONTENDERS.map(({ name }, at) => {
       const costs = rounds.map((means) => means[at] as number);
-      const lost = rounds.map(
-        ([plain = NaN], each) => 100 - (100 * plain) / (costs[each] as number),
-      );
+      const lost = rounds.map(([plain = NaN], each) => 100 * (1 - plain / (costs[each] as number)));
       return [name, median(costs), median(lost), Math.min(...lost), Math.max(...lost)];
     });
     const headings = ['', 'CPU µs per request', 'throughput lost, %', 'least', 'most'];

@@ -1,7 +1,7 @@
 import type { Attempt } from '../retry/attempt.ts';
 import { openScopes, type Scope } from '../retry/scope.ts';
 import type { Outgoing } from './outgoing.ts';
-import { isRead, REQUEST_TIMED_OUT, REQUEST_TIMEOUT } from './protocol.ts';
+import { REQUEST_TIMED_OUT, REQUEST_TIMEOUT } from './protocol.ts';
 
 /** Sends a request, and lets its server know for how long `attempt` will still be waited for. */
 export async function sendWithTimeout(
@@ -24,13 +24,13 @@ export async function sendWithTimeout(
   }
 
   // Hanging up in turn is the only way to tell the server that nobody waits any more.
-  const incoming = isRead(outgoing.method) && scopes.find((scope) => scope.isAbandoned);
+  const incoming = outgoing.isRead ? scopes.find((scope) => scope.isAbandoned) : undefined;
   const relayHangUp = (): void => {
-    if (!incoming || !incoming.isAbandoned?.()) return;
+    if (!incoming?.isAbandoned?.()) return;
     excuseInside(incoming);
     attempt.cancel(new DOMException('The caller has hung up', 'AbortError'));
   };
-  const stopListening = incoming && incoming.listen(relayHangUp);
+  const stopListening = incoming?.listen(relayHangUp);
   try {
     relayHangUp();
     const response = await send(outgoing.input, init);
@@ -42,6 +42,6 @@ export async function sendWithTimeout(
     }
     return response;
   } finally {
-    if (stopListening) stopListening();
+    stopListening?.();
   }
 }

@@ -150,7 +150,8 @@ export interface RetryOptions<T = unknown, F = never> extends Schedule {
    */
   maxRetryAfter?: number | undefined;
   /**
-   * Also retry what an inner dasi call, at least as patient as this one, has given up on.
+   * Also retry what an inner dasi call, at least as patient as this one, has given up on, and a 5xx
+   * with `x-should-retry: false`.
    * @default false
    */
   retryNested?: boolean | undefined;

@@ -51,33 +51,33 @@ export async function withScope<T>(options: ScopeOptions, fn: () => T): Promise<
 
 /** The limits of one request or task. It sets no timer and no listener until a call needs them. */
 export class RequestScope extends Scope {
-  readonly #signal: AbortSignal | undefined;
-  readonly #clock: Clock;
-  #deadline: number;
-  #cancelTimer: (() => void) | undefined;
-  #stopListening: (() => void) | undefined;
+  declare private readonly signal: AbortSignal | undefined;
+  declare private readonly clock: Clock;
+  declare private deadline: number;
+  declare private cancelTimer: (() => void) | undefined;
+  declare private stopListening: (() => void) | undefined;
 
   constructor(options: ScopeOptions, parent: Scope | undefined) {
     const { timeout = Infinity, signal, clock = systemClock } = options;
     super(parent);
     this.isLimited = timeout < Infinity || !!signal;
-    this.#signal = signal;
-    this.#clock = clock;
-    this.#deadline = timeout < Infinity ? clock.now() + timeout : timeout;
+    this.signal = signal;
+    this.clock = clock;
+    this.deadline = timeout < Infinity ? clock.now() + timeout : timeout;
   }
 
   protected get stopSignal(): AbortSignal | undefined {
-    return this.#signal;
+    return this.signal;
   }
 
   /** What follows a write must be able to finish, or a charge could be left without its order. */
-  get #hasSentWrite(): boolean {
+  private get hasSentWrite(): boolean {
     return !!this.writes && this.writes.unknown + this.writes.applied > 0;
   }
 
   override timeLeft(isWrite: boolean): number {
-    if (this.#deadline === Infinity || (isWrite && this.#hasSentWrite)) return Infinity;
-    return this.#deadline - this.#clock.now();
+    if (this.deadline === Infinity || (isWrite && this.hasSentWrite)) return Infinity;
+    return this.deadline - this.clock.now();
   }
 
   override hasExpired(): boolean {
@@ -85,7 +85,7 @@ export class RequestScope extends Scope {
   }
 
   override stopReason(isWrite: boolean): 'timeout' | 'stopped' | undefined {
-    if (isWrite && this.#hasSentWrite) return undefined;
+    if (isWrite && this.hasSentWrite) return undefined;
     if (this.timeLeft(isWrite) <= 0) return 'timeout';
     return this.stopSignal?.aborted ? 'stopped' : undefined;
   }
@@ -100,13 +100,12 @@ export class RequestScope extends Scope {
       const left = this.timeLeft(false);
       const expire = (): void => {
         // A timer can fire a little ahead of the clock.
-        this.#deadline = -Infinity;
+        this.deadline = -Infinity;
         this.notify();
       };
-      if (left > 0 && left < Infinity)
-        this.#cancelTimer = scheduleTimeout(this.#clock, expire, left);
+      if (left > 0 && left < Infinity) this.cancelTimer = scheduleTimeout(this.clock, expire, left);
       const signal = this.stopSignal;
-      this.#stopListening = signal && onAbort(signal, () => this.notify());
+      this.stopListening = signal && onAbort(signal, () => this.notify());
     }
     return super.listen(listener);
   }
@@ -118,8 +117,9 @@ export class RequestScope extends Scope {
 
   /** Drops the timer and the listener. */
   protected stopWatching(): void {
-    this.#cancelTimer?.();
-    this.#stopListening?.();
+    if (!this.listeners) return;
+    this.cancelTimer?.();
+    this.stopListening?.();
     this.listeners = undefined;
   }
 }

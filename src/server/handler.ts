@@ -42,16 +42,16 @@ export function withRequestScope<Given extends [Request, ...unknown[]], Answer>(
 
 class HandlerScope extends IncomingScope {
   override hasBegun = false;
-  #signal: AbortSignal | undefined;
+  #hangUp: AbortSignal | undefined;
 
   constructor(request: Request, options: RequestScopeOptions) {
     super(request, options, request.headers.get(REQUEST_TIMEOUT));
     // Some servers make the signal when it is first read, and miss a hang-up that came before.
-    this.#signal = request.signal;
+    this.#hangUp = request.signal;
   }
 
   protected override get stopSignal(): AbortSignal | undefined {
-    return this.#signal;
+    return this.#hangUp;
   }
 
   /** What to send for the handler's result. The scope ends now, or with a body that is streamed. */
@@ -73,7 +73,7 @@ class HandlerScope extends IncomingScope {
   }
 
   override close(): void {
-    this.#signal = undefined;
+    this.#hangUp = undefined;
     super.close();
   }
 
@@ -96,7 +96,7 @@ class HandlerScope extends IncomingScope {
       cancel: (reason) => {
         // The caller has hung up, and whatever was making the body may still be at work.
         isCancelled = true;
-        this.#signal = AbortSignal.abort();
+        this.#hangUp = AbortSignal.abort();
         this.notify();
         return reader.cancel(reason);
       },

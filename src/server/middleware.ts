@@ -79,23 +79,23 @@ function emitInside(scope: Scope, request: NodeRequest): void {
 
 /** It does nothing until a call is made, since most of what it could do is too slow for every request. */
 class NodeScope extends IncomingScope {
-  #response: NodeResponse | undefined;
-  #isAdvising = false;
+  declare private response: NodeResponse | undefined;
+  declare private isAdvising?: boolean;
 
   constructor(request: NodeRequest, response: NodeResponse, options: RequestScopeOptions) {
     super(request, options, request.headers[REQUEST_TIMEOUT]);
-    this.#response = response;
+    this.response = response;
     // After a hang-up the scope has to last until the handler is done, and no event tells of that.
     response.on('close', () => response.writableEnded && this.close());
   }
 
   override get isOpen(): boolean {
-    return !!this.#response && !this.#response.writableEnded;
+    return !!this.response && !this.response.writableEnded;
   }
 
   /** Over HTTP/1 `headersSent` is true from `writeHead` on, though nothing is sent before the body. */
   override get hasBegun(): boolean {
-    const response = this.#response as (NodeResponse & { _headerSent?: boolean }) | undefined;
+    const response = this.response as (NodeResponse & { _headerSent?: boolean }) | undefined;
     return response?._headerSent ?? !!response?.headersSent;
   }
 
@@ -107,11 +107,11 @@ class NodeScope extends IncomingScope {
 
   override callGaveUp(call: EndedCall, reason: string, ending: CallEnding): void {
     super.callGaveUp(call, reason, ending);
-    const response = this.#response as NodeResponse;
+    const response = this.response as NodeResponse;
     // The process is shutting down, and an idle connection would keep its server open for seconds.
     if (call.admission?.refusal === 'stopped') response.shouldKeepAlive = false;
-    if (this.#isAdvising) return;
-    this.#isAdvising = true;
+    if (this.isAdvising) return;
+    this.isAdvising = true;
     const { writeHead } = response;
     response.writeHead = (...head) => {
       // Headers that are given to `writeHead` itself replace these.
@@ -123,7 +123,7 @@ class NodeScope extends IncomingScope {
   }
 
   override close(): void {
-    this.#response = undefined;
+    this.response = undefined;
     super.close();
   }
 }

@@ -13,10 +13,13 @@ const LONGEST_MARGIN = 500;
 /** After these another replica might succeed, or nobody is waiting. */
 const LEFT_TO_CALLER = ['stopped', 'circuit-open', 'aborted'];
 
-/** A scope that may never be closed, and so keeps its timer only while a call is inside it. */
+/**
+ * A scope that may never be closed, and so keeps its timer only while a call is inside it. Every
+ * request makes one, so here too fields are only declared.
+ */
 class ServerScope extends RequestScope {
   /** The request that it serves, until it is closed. */
-  request: object | undefined;
+  declare request: object | undefined;
 
   constructor(request: object, options: RequestScopeOptions, parent: Scope | undefined) {
     super(options, parent);
@@ -41,11 +44,11 @@ class ServerScope extends RequestScope {
 
 /** The scope of one incoming request, which also knows what a 5xx is to tell the caller. */
 export abstract class IncomingScope extends ServerScope {
-  #callerDeadline: CallerDeadline | undefined;
+  declare private callerDeadline: CallerDeadline | undefined;
   /** Whether a call has given up after retrying, or after a service further down has. */
-  #hasRetried = false;
+  declare private hasRetried?: boolean;
   /** Whether the caller's retries would only repeat those of a call that had no fallback. */
-  #isSpent = false;
+  declare private isSpent?: boolean;
 
   /** `timeoutHeader` is what the caller sent, which can be anything. */
   constructor(request: object, options: RequestScopeOptions, timeoutHeader: unknown) {
@@ -55,7 +58,7 @@ export abstract class IncomingScope extends ServerScope {
     const asked = Number(timeoutHeader);
     const timeout = asked - Math.min(asked * MARGIN, LONGEST_MARGIN);
     if (timeout < (options.timeout ?? Infinity))
-      this.#callerDeadline = new CallerDeadline(request, { ...options, timeout }, this);
+      this.callerDeadline = new CallerDeadline(request, { ...options, timeout }, this);
   }
 
   /** Whether the response has begun to go out. */
@@ -63,7 +66,7 @@ export abstract class IncomingScope extends ServerScope {
 
   /** The scope to run the handler in. */
   get innermost(): Scope {
-    return this.#callerDeadline ?? this;
+    return this.callerDeadline ?? this;
   }
 
   override isAbandoned(): boolean {
@@ -74,38 +77,37 @@ export abstract class IncomingScope extends ServerScope {
   override callGaveUp(call: EndedCall, reason: string, ending: CallEnding): void {
     const hasRetried = call.attempts > 1 || !!ending.last?.diagnosis.nested;
     const hasWaited = call.waited > 0 || !!call.admission?.timeHeld;
-    this.#hasRetried ||= hasRetried;
+    this.hasRetried ||= hasRetried;
     if (!ending.usedFallback && !LEFT_TO_CALLER.includes(reason))
-      this.#isSpent ||= hasRetried || hasWaited;
+      this.isSpent ||= hasRetried || hasWaited;
   }
 
   /** The names and values of the headers to add to a response with this status. */
   adviceFor(status: number): [string, string][] {
     const advice: [string, string][] = [];
     if (!(status >= 500)) return advice;
-    if (this.#isSpent) advice.push(['x-should-retry', 'false']);
-    if (this.#callerDeadline?.timedOut && !this.#hasRetried)
-      advice.push([REQUEST_TIMED_OUT, 'true']);
+    if (this.isSpent) advice.push(['x-should-retry', 'false']);
+    if (this.callerDeadline?.timedOut && !this.hasRetried) advice.push([REQUEST_TIMED_OUT, 'true']);
     return advice;
   }
 
   override close(): void {
-    this.#callerDeadline?.close();
+    this.callerDeadline?.close();
     super.close();
   }
 }
 
 /** A caller says how long it will wait for the answer to begin, and may then read it for hours. */
 class CallerDeadline extends ServerScope {
-  readonly #incoming: IncomingScope;
+  declare private readonly incoming: IncomingScope;
 
   constructor(request: object, options: RequestScopeOptions, incoming: IncomingScope) {
     super(request, options, incoming);
-    this.#incoming = incoming;
+    this.incoming = incoming;
   }
 
   override get isOpen(): boolean {
-    return this.#incoming.isOpen && !this.#incoming.hasBegun;
+    return this.incoming.isOpen && !this.incoming.hasBegun;
   }
 }
 
