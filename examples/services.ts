@@ -39,7 +39,7 @@ const warehouse = await listen(({ url }, response) => {
   requests++;
   if (url === '/stalled') return;
   if (url === '/flaky' && requests > 2) response.end('42 in stock');
-  else response.writeHead(503, url === '/busy' ? { 'retry-after': 1 } : {}).end('unavailable');
+  else response.writeHead(503, url === '/busy' ? { 'retry-after': '1' } : {}).end('unavailable');
 });
 
 const options = { maxAttempts: 4, sendTimeout: true };

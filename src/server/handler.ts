@@ -24,7 +24,7 @@ export function withRequestScope<Given extends [Request, ...unknown[]], Answer>(
   check('the handler', handler, FUNCTION);
   const checked = checkedOptions(options);
   enableScopes();
-  return async function (this: unknown, ...given) {
+  async function scoped(this: unknown, ...given: Given): Promise<Answer> {
     const [request] = given;
     if (typeof request?.headers?.get !== 'function')
       refuse(
@@ -37,7 +37,9 @@ export function withRequestScope<Given extends [Request, ...unknown[]], Answer>(
       scope.close();
       throw error;
     }
-  };
+  }
+  // Deno passes only as many arguments as a handler declares.
+  return Object.defineProperty(scoped, 'length', { value: Math.max(1, handler.length) });
 }
 
 class HandlerScope extends IncomingScope {

@@ -51,6 +51,7 @@ export type Middleware = (
  * app.use(requestScope({ timeout: 5000 }));
  */
 export function requestScope(options: RequestScopeOptions = {}): Middleware {
+  if (Object(options).headers) refuse('requestScope makes the middleware; use requestScope()');
   const checked = checkedOptions(options);
   enableScopes();
   return (givenRequest, givenResponse, next) => {

@@ -140,6 +140,32 @@ test.each([
   });
 });
 
+test.each([
+  ['Bun', ['.bin/bun']],
+  ['Deno', ['.bin/deno', 'run', '--allow-net=127.0.0.1']],
+])('a service on %s', async (_, [program, ...args]) => {
+  const outfile = join(folder, 'service.mjs');
+  await build({
+    entryPoints: ['test/runtimes/service.js'],
+    alias: { dasi: './src/index.ts', 'dasi/server': './src/server.ts' },
+    bundle: true,
+    platform: 'neutral',
+    outfile,
+  });
+  const { stdout } = await run(join(folder, 'node_modules', program), [...args, outfile], {
+    cwd: folder,
+    env: { ...process.env, NO_PROXY: '*', DENO_NO_UPDATE_CHECK: '1', DO_NOT_TRACK: '1' },
+    timeout: 30_000,
+  });
+  expect(JSON.parse(stdout)).toEqual({
+    deadline: 'timeout',
+    spent: 'false',
+    background: 'done',
+    hangUp: 'stopped',
+    stream: 'stopped',
+  });
+});
+
 test('Chromium', async () => {
   const servers = await startServers();
   const browser = await chromium.launch({

@@ -21,6 +21,7 @@ function scoped(handle, options, create = createServer) {
 test('refuses a bad option, and a framework that it does not fit, by name', () => {
   expect(() => requestScope({ timeout: '5s' })).toThrow('timeout must be milliseconds above 0');
   expect(() => requestScope({ deadline: 5 })).toThrow('unknown option deadline');
+  expect(() => requestScope({ headers: {} })).toThrow('use requestScope()');
   expect(() => requestScope()({}, () => {})).toThrow('use withRequestScope');
 });
 
