@@ -17,11 +17,17 @@ const LARGEST_SHARE = 0.1;
 /** Each model has buckets of its own. Past this many, the estimates start again. */
 const MOST_BUCKETS = 32;
 
+/** A request's place among all that were sent, and its time in milliseconds. */
+export interface Sent {
+  readonly number: number;
+  readonly at: number;
+}
+
 /** What is known of one bucket of tokens. */
 interface Usage {
-  /** The tokens that it held at the time `at`. */
+  /** The newest request that it has served, and the tokens that this left. */
+  newest: Sent;
   level: number;
-  at: number;
   /** The mean cost of `count` requests. */
   cost: number;
   count: number;
@@ -30,9 +36,22 @@ interface Usage {
 /** Turns the limits that one dependency's responses report into a number of requests. */
 export class QuotaReader {
   readonly #usage = new Map<string, Usage>();
+  #sent = 0;
+  #unanswered = 0;
 
-  /** The tightest quota of a response that arrived at `now`, on a clock in milliseconds. */
-  read({ headers, ok }: Pick<Response, 'headers' | 'ok'>, now: number): Quota | undefined {
+  /** Counts a request that is about to be sent. */
+  begin(now: number): Sent {
+    this.#unanswered++;
+    return { number: ++this.#sent, at: now };
+  }
+
+  /** A request has been answered, or has failed. */
+  end(): void {
+    this.#unanswered--;
+  }
+
+  /** The tightest quota of a response. */
+  read({ headers, ok }: Pick<Response, 'headers' | 'ok'>, sent: Sent): Quota | undefined {
     // A stand-in for `fetch` in a test may give no headers at all.
     const names = headers && limitHeaders(headers);
     // A response from a cache tells of the past.
@@ -43,13 +62,13 @@ export class QuotaReader {
     let tightest: Quota | undefined;
     for (const limit of limits) {
       if (!(limit.remaining >= 0 && limit.reset > 0) || limit.remaining > limit.size) continue;
-      const quota = this.#inRequests(limit, ok, now);
+      const quota = this.#inRequests(limit, ok, sent);
       if (quota && (!tightest || isTighter(quota, tightest))) tightest = quota;
     }
     return tightest;
   }
 
-  #inRequests(limit: Limit, wasServed: boolean, now: number): Quota | undefined {
+  #inRequests(limit: Limit, wasServed: boolean, sent: Sent): Quota | undefined {
     const { name, size, remaining, reset } = limit;
     const isTokens = name.includes('tokens');
     if (!BUCKET.test(name) || !(remaining < size)) {
@@ -58,26 +77,36 @@ export class QuotaReader {
       return { remaining: Math.floor(remaining), reset, ...(size > 0 && { limit: size }) };
     }
     const rate = (size - remaining) / reset;
-    const cost = isTokens ? this.#costOfRequest(limit, rate, wasServed, now) : 1;
+    const cost = isTokens ? this.#costOfRequest(limit, rate, wasServed, sent) : 1;
     // Costs vary, so one request's worth of tokens is kept in hand.
     const spare = isTokens ? remaining - cost : remaining;
     const requests = Math.max(Math.floor(spare / cost), 0);
-    const untilNext = ((requests + 1) * cost - spare) / rate;
-    return { remaining: requests, reset: Math.min(untilNext, reset), limit: requests + 1 };
+    // Requests overtake each other, so any that is unanswered may be yet to take its part. If they
+    // could empty the bucket, the next goes at half the rate of its refill.
+    const later = this.#sent - sent.number;
+    const earlier = Math.max(this.#unanswered - later, 0);
+    const untilNext = Math.min(((requests + 1) * cost - spare) / rate, reset);
+    return {
+      remaining: Math.max(requests - earlier, 0),
+      reset: earlier + later > requests ? (2 * cost) / rate : untilNext,
+      limit: 1,
+    };
   }
 
   /** No header gives a request's cost, so it is what has left the bucket for each one served. */
-  #costOfRequest(limit: Limit, rate: number, wasServed: boolean, now: number): number {
+  #costOfRequest(limit: Limit, rate: number, wasServed: boolean, sent: Sent): number {
     const { name, size, remaining } = limit;
     const key = name + size;
-    const usage = this.#usage.get(key) ?? { level: size, at: now, cost: size, count: 0 };
-    if (wasServed) {
-      const expected = Math.min(usage.level + rate * (now - usage.at), size);
-      // Answers overtake each other, and a fuller bucket than expected is old news.
-      usage.level = Math.min(expected, remaining);
-      usage.at = now;
-      usage.count = Math.min(usage.count + 1, SPAN);
-      usage.cost += (expected - usage.level - usage.cost) / usage.count;
+    const newest = { number: sent.number - 1, at: sent.at };
+    const usage = this.#usage.get(key) ?? { newest, level: size, cost: size, count: 0 };
+    // An answer that was overtaken is old news, and its request has been counted.
+    if (wasServed && sent.number > usage.newest.number) {
+      const expected = Math.min(usage.level + rate * (sent.at - usage.newest.at), size);
+      const served = Math.min(sent.number - usage.newest.number, this.#unanswered + 1);
+      usage.count = Math.min(usage.count, SPAN) + served;
+      usage.cost += (expected - remaining - served * usage.cost) / usage.count;
+      usage.level = remaining;
+      usage.newest = sent;
       if (this.#usage.size >= MOST_BUCKETS) this.#usage.clear();
       this.#usage.set(key, usage);
     }

@@ -4,6 +4,7 @@ import {
   type TrafficControls,
   type TrafficPolicy,
 } from '../traffic/traffic.ts';
+import { OriginPacer } from './origin-pacer.ts';
 
 const MOST_KEYS = 1000;
 
@@ -26,7 +27,7 @@ export class Destinations implements TrafficControls {
     let traffic = byKey.get(key);
     if (traffic && byKey.size < MOST_KEYS) return traffic;
 
-    traffic ??= new Traffic({ ...this.#policy, name }, key);
+    traffic ??= new Traffic({ ...this.#policy, name }, key, (create) => new OriginPacer(create));
     if (this.#isStopped && traffic.isIdle) void traffic.stopRetrying();
     byKey.delete(key);
     // A request adds at most one key, so looking at two shrinks the map after a burst.

@@ -2,7 +2,6 @@ import { diagnose, withVerdict } from '../classify/classify.ts';
 import type { Diagnosis, Quota } from '../classify/diagnosis.ts';
 import { isObject } from '../classify/foreign.ts';
 import { isFetchFailure } from '../classify/network.ts';
-import { QuotaReader } from '../classify/quota.ts';
 import type { Adapter } from '../retry/adapter.ts';
 import { type Attempt, signalsAround } from '../retry/attempt.ts';
 import { systemClock } from '../retry/clock.ts';
@@ -17,6 +16,7 @@ import { owners } from '../retry/scope.ts';
 import { Write } from '../retry/write.ts';
 import { relayAborts } from './download-abort.ts';
 import type { HttpPolicy, ResponseVerdict } from './options.ts';
+import type { Credential } from './origin-pacer.ts';
 import type { Outgoing } from './outgoing.ts';
 import { canFollowByHand, isRedirect, nextHop } from './redirect.ts';
 import { buffered, cancel, peek, relabel, shortened } from './response.ts';
@@ -32,8 +32,6 @@ import {
 import { cannotBeSent, neverConnected } from './unsent.ts';
 import { Upload } from './upload.ts';
 import { markCauseUnsafe, watchAnswer } from './write-answer.ts';
-
-const quotaReaders = new WeakMap<Dependency, QuotaReader>();
 
 /** One call of the retrying `fetch`: what an attempt is, what it proves, and what it leaves open. */
 export class Exchange implements Adapter<Response> {
@@ -52,7 +50,6 @@ export class Exchange implements Adapter<Response> {
   #diagnosis: Diagnosis | undefined;
   /** The exchange that made this one's hedge. */
   #twin: Exchange | undefined;
-  #quotaReader: QuotaReader | undefined;
   /** What the latest response says is left. */
   #quota: Quota | undefined;
   /** The 409s that have met a resent key. */
@@ -71,15 +68,12 @@ export class Exchange implements Adapter<Response> {
     if (policy.hedge && outgoing.isRead && outgoing.isIdempotent && this.#upload.isReplayable) {
       this.twin = () => {
         this.#twin = new Exchange(outgoing, policy, send);
-        this.#twin.#quotaReader = this.#quotaReader;
         return this.#twin;
       };
     }
   }
 
   async run(dependency: Dependency): Promise<Response> {
-    if (!quotaReaders.has(dependency)) quotaReaders.set(dependency, new QuotaReader());
-    this.#quotaReader = quotaReaders.get(dependency);
     let result: unknown;
     try {
       result = await execute(this, this.#policy, dependency);
@@ -142,11 +136,17 @@ export class Exchange implements Adapter<Response> {
       if (signal) init.signal = signal;
       if (byHand) init.redirect = 'manual';
       const send = this.#fetch;
-      response = await (this.#policy.sendTimeout
-        ? sendWithTimeout(send, outgoing, init, attempt)
-        : send(outgoing.input, init));
+      const reader = (this.#policy.account as Credential | undefined)?.quotaReader;
+      const sent = reader?.begin(clock.now());
+      try {
+        response = await (this.#policy.sendTimeout
+          ? sendWithTimeout(send, outgoing, init, attempt)
+          : send(outgoing.input, init));
+      } finally {
+        reader?.end();
+      }
       if (byHand && isRedirect(response)) response = await this.#follow(response, signal);
-      const quota = this.#quotaReader?.read(response, clock.now());
+      const quota = sent && reader?.read(response, sent);
       if (this.#policy.shouldRetryResponse) answer = await this.#ask(response);
       if (answer || response.status >= 400) diagnosis = diagnoseResponse(response);
       if (buffer && !answer && isAnswer(diagnosis)) response = await buffered(response);

@@ -1,6 +1,7 @@
 import { DEFAULT_POLICY, resolvePolicy, signalsOf } from '../retry/policy.ts';
 import { check, OBJECT } from '../retry/rules.ts';
 import { enableScopes } from '../retry/scope.ts';
+import { fingerprint } from './credential.ts';
 import { Destinations } from './destinations.ts';
 import { Exchange } from './exchange.ts';
 import {
@@ -11,6 +12,7 @@ import {
   type RetryingFetch,
   type RetryingRequestInit,
 } from './options.ts';
+import type { OriginPacer } from './origin-pacer.ts';
 import { Outgoing } from './outgoing.ts';
 import { rejectAborted } from './unsent.ts';
 
@@ -62,6 +64,8 @@ export function createFetch<F = never>(options?: FetchOptions<F>): RetryingFetch
       url && base.key ? base.key(url) : origin,
       base.name ?? origin,
     );
+    traffic.checkTimers();
+    policy.account = (traffic.pacer as OriginPacer | undefined)?.use(fingerprint(outgoing));
     return await new Exchange(outgoing, policy, base.fetch ?? globalFetch).run(traffic);
   }
 

@@ -124,7 +124,7 @@ export class Call<T = unknown> implements CallState {
     if (cancellation || attemptTimeout || hedge)
       attempt.limit(cancellation, attemptTimeout, this.clock);
     const run = runnerOf(this.task, policy.until);
-    const argument = typeof this.task === 'function' ? attempt.context : attempt;
+    const argument = typeof this.task === 'function' && !policy.job ? attempt.context : attempt;
     const canTimeOut = attemptTimeout || policy.totalTimeout || cancellation?.scopes.length;
     const race = canTimeOut && !this.adapter.mustSettle ? attempt.race() : undefined;
     const operation = runIn(attempt, run, argument as never);

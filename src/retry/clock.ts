@@ -40,3 +40,23 @@ export function scheduleTimeout(clock: Clock, callback: () => void, delay: numbe
   }, delay);
   return () => cancel();
 }
+
+/** A real timer can fire about a millisecond early. One that is more than this many early is fake. */
+const EARLIEST = 5;
+
+/** `clock`, but moved on by its own timers where a test has faked those and left the time alone. */
+export function followingTimers(clock: Clock): Clock {
+  let ahead = 0;
+  const now = (): number => clock.now() + ahead;
+  return {
+    now,
+    schedule(callback, delay) {
+      const due = now() + delay;
+      return clock.schedule(() => {
+        const early = due - now();
+        if (early > EARLIEST) ahead += early;
+        callback();
+      }, delay);
+    },
+  };
+}

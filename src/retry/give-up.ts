@@ -85,10 +85,9 @@ function conclude(
     }
     reason = ending === 'queue-full' ? 'paced' : ending;
   }
-  const refusal = call.admission?.gaveUp(
-    isUnsafe ? reason : ending,
-    attempts ? { cause: call.error } : undefined,
-  );
+  // With no error of its own, this is the cause of the one that it gets.
+  if (!attempts) call.error = call.admission?.latestFailure;
+  const refusal = call.admission?.gaveUp(isUnsafe ? reason : ending);
   call.error = isUnsafe
     ? reportUnsafe(call, last)
     : (refusal ?? (attempts ? call.error : call.timeoutError));

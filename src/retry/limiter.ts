@@ -4,10 +4,16 @@ import type { Health, Quota } from '../classify/diagnosis.ts';
 /** What one attempt uses of each `rateLimit` that has a `unit`, such as `{ tokens: 1200 }`. */
 export type Cost = Readonly<Record<string, number>>;
 
-/** The job that a call is an item of. */
+/** The job that a call is an item of. Its operation takes the `Attempt`, and makes its own context. */
 export interface JobControl {
   /** Why an item that has made so many attempts is to make no more. */
   refusal(attempts: number): 'aborted' | 'stopped' | undefined;
+}
+
+/** Whoever a dependency's 429s are meant for: all its callers, or those with one credential. */
+export interface Account {
+  /** The latest error that has shown trouble, until an attempt succeeds. */
+  failure: unknown;
 }
 
 /** What a limiter is told about the call that wants a permit. */
@@ -25,6 +31,7 @@ export interface PermitRequest {
     readonly maxRetryAfter?: number | undefined;
     readonly cost?: Cost | undefined;
     readonly job?: JobControl | undefined;
+    readonly account?: Account | undefined;
   };
 }
 
@@ -79,6 +86,8 @@ export interface Dependency {
 
 /** A call, as far as its admission needs to know it. */
 export interface CallState extends Omit<PermitRequest, 'held'> {
+  /** Its last error. */
+  readonly error: unknown;
   /** Has the wait in progress check whether it is to end. */
   wake(): void;
 }
@@ -87,6 +96,8 @@ export interface CallState extends Omit<PermitRequest, 'held'> {
 export interface Admission {
   /** Milliseconds for which they have held it. */
   readonly timeHeld: number;
+  /** The dependency's latest failure, unless it has succeeded since. */
+  readonly latestFailure: unknown;
   /** Why it is to make no further attempt. */
   readonly refusal: Refusal | 'aborted' | undefined;
   /** The permit for the next attempt, or a wait after which to ask again. Nothing if it is refused. */
@@ -98,8 +109,8 @@ export interface Admission {
   watch(): void;
   /** The call will make no more attempts. */
   leave(): void;
-  /** Counts it as having given up. Gives its error, unless that is simply its `last` one. */
-  gaveUp(reason: string, last: ErrorOptions | undefined): Error | undefined;
+  /** Counts it as having given up. Gives its error, unless that is simply its last one. */
+  gaveUp(reason: string): Error | undefined;
   /** The call has settled. */
   close(): void;
 }

@@ -47,7 +47,7 @@ export function executeOperation<T>(
   // Nothing can hold this call or end it early, so it needs no state unless it fails.
   const attempt = new Attempt(1, undefined, permit || undefined);
   if (policy.idempotent) attempt.hidesWrites = true;
-  return runIn(attempt, operation, attempt.context).then(
+  return runIn(attempt, operation, policy.job ? (attempt as never) : attempt.context).then(
     (value) => {
       attempt.close();
       if (permit) dependency?.succeeded(permit);

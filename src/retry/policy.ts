@@ -1,6 +1,6 @@
 import type { Schedule } from '../backoff/schedule.ts';
 import { type Clock, systemClock } from './clock.ts';
-import type { JobControl } from './limiter.ts';
+import type { Account, JobControl } from './limiter.ts';
 import type { RetryOptions } from './options.ts';
 import {
   assignOptions,
@@ -26,6 +26,8 @@ export interface Policy extends Readonly<RetryOptions<unknown, unknown>> {
   readonly outerSignals?: readonly AbortSignal[] | undefined;
   /** Set for an item of `map`, whose `totalTimeout` runs from its first attempt. */
   readonly job?: JobControl | undefined;
+  /** Set where the calls to one dependency have different credentials. */
+  readonly account?: Account | undefined;
   /** A traffic option, but the loop must know that an attempt can be cut short by another. */
   readonly hedge?: boolean | object | undefined;
 }

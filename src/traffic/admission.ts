@@ -1,5 +1,6 @@
 import type { Clock } from '../retry/clock.ts';
 import type {
+  Account,
   Admission,
   CallState,
   Limiter,
@@ -13,7 +14,7 @@ import { CircuitOpenError, NotSentError, QueueFullError } from './errors.ts';
 import type { Entry, Queue } from './queue.ts';
 
 /** What an admission needs of the traffic that it is part of. */
-export interface Limiters {
+export interface Limiters extends Account {
   /** A call holds one of these permits from before its first attempt until after its last. */
   readonly calls: Limiter | undefined;
   /** Each attempt needs one of these. */
@@ -71,6 +72,10 @@ export class CallAdmission implements Admission, PermitRequest {
     return this.heldBeforeFirst + this.held + this.limited;
   }
 
+  get latestFailure(): unknown {
+    return this.policy.account?.failure ?? this.limiters.failure;
+  }
+
   get refusal(): Admission['refusal'] {
     const { limiters } = this;
     this.refused ??= this.policy.job?.refusal(this.attempts);
@@ -95,7 +100,12 @@ export class CallAdmission implements Admission, PermitRequest {
   }
 
   release(permit: Permit, sample: Sample): unknown {
-    this.limiters.counts.inFlight--;
+    const { limiters } = this;
+    const { account = limiters } = this.policy;
+    limiters.counts.inFlight--;
+    if (sample.health === 'well') limiters.failure = account.failure = undefined;
+    else if (sample.health === 'throttled') account.failure = this.call.error;
+    else if (sample.health !== 'unknown') limiters.failure = account.failure = this.call.error;
     return permit.release(sample);
   }
 
@@ -114,13 +124,15 @@ export class CallAdmission implements Admission, PermitRequest {
     place?.release();
   }
 
-  gaveUp(reason: string, last: ErrorOptions | undefined): Error | undefined {
+  gaveUp(reason: string): Error | undefined {
+    const { error: cause } = this.call;
+    const last = cause === undefined ? undefined : { cause };
     this.limiters.counts.gaveUp++;
     if (reason === 'circuit-open') return new CircuitOpenError('The circuit breaker is open', last);
     if (reason === 'queue-full')
-      return new QueueFullError('Too many calls are already waiting to run');
-    if (last || reason === 'timeout') return undefined;
-    return new NotSentError(`The call gave up before its first attempt: ${reason}`);
+      return new QueueFullError('Too many calls are already waiting to run', last);
+    if (this.attempts || reason === 'timeout') return undefined;
+    return new NotSentError(`The call gave up before its first attempt: ${reason}`, last);
   }
 
   close(): void {

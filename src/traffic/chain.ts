@@ -50,8 +50,8 @@ function combine(held: Permit, next: Permit | Refusal): Permit | Refusal {
       next.started?.();
     },
     release(sample) {
-      next.release(sample);
-      return held.release(sample);
+      const wasSearch = next.release(sample);
+      return held.release(sample) || wasSearch;
     },
   };
 }

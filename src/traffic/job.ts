@@ -1,8 +1,7 @@
 import { linkSignals } from '../retry/abort.ts';
-import { signalsAround, withLazySignal } from '../retry/attempt.ts';
+import { type Attempt, signalsAround, withLazySignal } from '../retry/attempt.ts';
 import type { JobControl } from '../retry/limiter.ts';
 import { execute, executeOperation } from '../retry/loop.ts';
-import type { AttemptContext } from '../retry/options.ts';
 import { retryInfo } from '../retry/outcome.ts';
 import type { Policy } from '../retry/policy.ts';
 import type { ItemFunction, JobPolicy, Settled } from './map-options.ts';
@@ -156,9 +155,9 @@ export class Job<I, T> implements JobControl {
     const { fn } = this;
     const index = this.pulled++;
     this.unstarted = index;
-    const operation = (context: AttemptContext): T | PromiseLike<T> => {
+    const operation = (attempt: Attempt): T | PromiseLike<T> => {
       this.started(index);
-      return fn(item, withLazySignal({ attempt: context.attempt, index, signal: context }));
+      return fn(item, withLazySignal({ attempt: attempt.number, index, signal: attempt }));
     };
     this.call(item, operation).then(
       (value) => this.settle({ item, index, status: 'fulfilled', value }),
@@ -166,13 +165,13 @@ export class Job<I, T> implements JobControl {
     );
   }
 
-  private call(item: I, operation: (context: AttemptContext) => T | PromiseLike<T>): Promise<T> {
+  private call(item: I, operation: (attempt: Attempt) => T | PromiseLike<T>): Promise<T> {
     const { costOf } = this.options;
     // The quick start of `executeOperation` would not ask for the refusal.
-    if (this.refusal(0)) return execute(operation, this.policy, this.traffic);
+    if (this.refusal(0)) return execute(operation as never, this.policy, this.traffic);
     try {
       const own = costOf && ({ cost: costOf(item) } as object);
-      return executeOperation(operation, this.policy, this.traffic, own);
+      return executeOperation(operation as never, this.policy, this.traffic, own);
     } catch (error) {
       return Promise.reject(error);
     }

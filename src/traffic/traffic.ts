@@ -1,5 +1,5 @@
 import type { Call } from '../retry/call.ts';
-import { type Clock, systemClock } from '../retry/clock.ts';
+import { type Clock, followingTimers, systemClock } from '../retry/clock.ts';
 import { checkCost } from '../retry/cost.ts';
 import { instant } from '../retry/instant.ts';
 import {
@@ -53,6 +53,9 @@ export interface TrafficControls {
 /** A policy that has been checked against `TRAFFIC_RULES`. */
 export type TrafficPolicy = Policy & Readonly<TrafficOptions>;
 
+/** A pacer, or something made of several. */
+export interface Pacing extends Limiter, Pick<Pacer, 'queued' | 'hear'> {}
+
 const MOST_WAITING = 1_000_000;
 
 /** The limiters and counts that all calls to one dependency share. */
@@ -64,9 +67,11 @@ export class Traffic implements Dependency, Limiters, TrafficGauge, TrafficContr
   readonly limits: readonly RateLimit[];
   readonly counts: Omit<Stats, 'queued'> = { calls: 0, retries: 0, gaveUp: 0, inFlight: 0 };
   readonly hedging: HedgePolicy | undefined;
+  failure: unknown;
+  pacer: Pacing | undefined;
   private readonly policy: TrafficPolicy;
   private readonly key: string | undefined;
-  private pacer: Pacer | undefined;
+  private readonly arrange: (create: () => Pacer) => Pacing;
   private rate: RateLimiter | undefined;
   private breaker: Breaker | undefined;
   private limiter = UNLIMITED;
@@ -76,8 +81,13 @@ export class Traffic implements Dependency, Limiters, TrafficGauge, TrafficContr
   /** Set by `stopRetrying`: who is to hear when no call is left. */
   private whenIdle: (() => void)[] | undefined;
 
-  /** `key` tells it apart from others with the same `share`. */
-  constructor(policy: TrafficPolicy, key?: string) {
+  /** `key` tells it apart from others with the same `share`. `arrange` makes its pacing of pacers. */
+  constructor(
+    policy: TrafficPolicy,
+    key?: string,
+    arrange: Traffic['arrange'] = (create) => create(),
+  ) {
+    this.arrange = arrange;
     this.name = policy.name;
     this.policy = policy;
     this.key = key;
@@ -142,15 +152,20 @@ export class Traffic implements Dependency, Limiters, TrafficGauge, TrafficContr
 
   succeeded(permit: Permit): void {
     this.counts.inFlight--;
+    this.failure = undefined;
     permit.release(WELL);
     this.callEnded();
   }
 
   admit(call: CallState): Admission {
-    // Each test under fake timers has a time of its own, in which the old state means nothing.
-    if (this.timers !== setTimeout && this.clock === systemClock) this.startAfresh();
+    this.checkTimers();
     if (!call.attempts) this.counts.calls++;
     return new CallAdmission(this, call);
+  }
+
+  /** Each test under fake timers has a time of its own, in which the old state means nothing. */
+  checkTimers(): void {
+    if (this.timers !== setTimeout && this.clock === systemClock) this.startAfresh();
   }
 
   hedge<T>(call: CallState, first: Promise<T>): Promise<T> {
@@ -186,7 +201,11 @@ export class Traffic implements Dependency, Limiters, TrafficGauge, TrafficContr
     const { pacing = true, breaker, clock, random = () => Math.random() } = this.policy;
     const onOpen = (): void => this.wakeAll();
     this.timers = setTimeout;
-    if (pacing) this.pacer = new Pacer(pacing === true ? {} : pacing, clock, random);
+    this.failure = undefined;
+    if (pacing)
+      this.pacer = this.arrange(
+        () => new Pacer(pacing === true ? {} : pacing, followingTimers(clock), random),
+      );
     if (breaker) this.breaker = new Breaker(breaker === true ? {} : breaker, clock, onOpen);
     if (this.limits.length || this.policy.share) this.rate = this.createRateLimiter();
     const limiters: Limiter[] = [this.pacer, this.rate, this.breaker].filter(

@@ -81,6 +81,7 @@ test('200 callers told Retry-After: 1 come back late enough, and not together', 
   });
   const tenths = new Array(10).fill(0);
   const fetch = createFetch({
+    pacing: false,
     random: seededRandom(1),
     onRetry: ({ delay }) => tenths[Math.floor((delay - 1000) / 100)]++,
   });

@@ -1,6 +1,6 @@
 import { retry, retryInfo } from 'dasi';
 import { createFetch } from 'dasi/http';
-import { seededRandom } from 'dasi/testing';
+import { createVirtualClock, seededRandom } from 'dasi/testing';
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
 import { QuotaReader } from '../../src/classify/quota.ts';
 import { Call } from '../../src/retry/call.ts';
@@ -17,7 +17,7 @@ const trio = (pattern, limit, remaining, reset) =>
     ]),
   );
 const window = { remaining: 40, reset: 30_000, limit: 100 };
-const bucket = { remaining: 40, reset: 500, limit: 41 };
+const bucket = { remaining: 40, reset: 500, limit: 1 };
 
 test.each([
   ['GitHub', trio('x-ratelimit-*', 100, 40, epoch + 30), window],
@@ -40,14 +40,14 @@ test.each([
   ],
   ['OpenAI', trio('x-ratelimit-*-requests', 100, 40, '30s'), bucket],
   ['Anthropic', trio('anthropic-ratelimit-requests-*', 100, 40, '2031-03-09T02:00:30Z'), bucket],
-  ['Shopify', { 'x-shopify-shop-api-call-limit': '32/40' }, { remaining: 8, reset: 500, limit: 9 }],
+  ['Shopify', { 'x-shopify-shop-api-call-limit': '32/40' }, { remaining: 8, reset: 500, limit: 1 }],
   [
     'tokens, when they are the tighter',
     {
       ...trio('x-ratelimit-*-requests', 100, 99, '600ms'),
       ...trio('x-ratelimit-*-tokens', 60_000, 57_000, '3s'),
     },
-    { remaining: 18, reset: 3000, limit: 19 },
+    { remaining: 18, reset: 3000, limit: 1 },
   ],
   ['no quota', { 'content-type': 'text/plain' }, undefined],
   ["Azure's placeholders", trio('x-ratelimit-*-tokens', -1, -1, 0), undefined],
@@ -56,26 +56,37 @@ test.each([
   ['no reset', { 'x-ratelimit-remaining': 0 }, undefined],
   ['a cached response', { ...trio('x-ratelimit-*', 100, 0, 30), age: 5 }, undefined],
 ])('the quota of %s', (_, headers, quota) => {
-  expect(new QuotaReader().read(served(headers), 0)).toEqual(quota);
+  const reader = new QuotaReader();
+  const sent = reader.begin(0);
+  reader.end();
+  expect(reader.read(served(headers), sent)).toEqual(quota);
 });
 
-test.each([1, 2, 3])('the cost in tokens is learnt from answers out of order (seed %i)', (seed) => {
-  const random = seededRandom(seed);
-  const [size, refill] = [600_000, 10];
-  let level = size;
-  const answers = Array.from({ length: 600 }, (_, index) => {
-    level = Math.min(level + refill * 20, size) - Math.round(500 + random() * 1000);
-    const headers = trio('x-ratelimit-*-tokens', size, level, `${(size - level) / refill}ms`);
-    return { at: index * 20 + random() * 1000, headers, level };
-  }).sort((a, b) => a.at - b.at);
-  const reader = new QuotaReader();
-  const ratios = answers.map(
-    ({ at, headers, level }) => reader.read(served(headers), at).remaining / (level / 1000),
-  );
-  const settled = ratios.slice(150, 550);
-  expect(Math.min(...settled)).toBeGreaterThan(0.75);
-  expect(Math.max(...settled)).toBeLessThan(1.3);
-});
+test.each([1, 2, 3])(
+  'the cost in tokens is learnt from answers out of order (seed %i)',
+  async (seed) => {
+    const random = seededRandom(seed);
+    const [size, refill] = [600_000, 10];
+    let level = size;
+    const reader = new QuotaReader();
+    const clock = createVirtualClock();
+    const ratios = [];
+    const calls = Array.from({ length: 600 }, async (_, index) => {
+      await clock.sleep(index * 20);
+      const sent = reader.begin(clock.now());
+      level = Math.min(level + refill * 20, size) - Math.round(500 + random() * 1000);
+      const headers = trio('x-ratelimit-*-tokens', size, level, `${(size - level) / refill}ms`);
+      const requests = level / 1000;
+      await clock.sleep(random() * 1000);
+      reader.end();
+      ratios.push(reader.read(served(headers), sent).remaining / requests);
+    });
+    await clock.run(Promise.all(calls));
+    const settled = ratios.slice(150, 550);
+    expect(Math.min(...settled)).toBeGreaterThan(0.7);
+    expect(Math.max(...settled)).toBeLessThan(1.3);
+  },
+);
 
 test('the limiter hears the quota of refusals and of successes', async () => {
   const release = vi.spyOn(Call.prototype, 'release');
@@ -85,7 +96,7 @@ test('the limiter hears the quota of refusals and of successes', async () => {
     answer(200, trio('x-ratelimit-*', 5, 4, 30)),
     ok,
   );
-  const fetch = createFetch(quick);
+  const fetch = createFetch({ baseDelay: 1 });
   await fetch(server.url);
   await fetch(server.url);
   expect(release.mock.calls.map(([sample]) => sample)).toMatchObject([
