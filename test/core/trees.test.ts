@@ -229,7 +229,8 @@ async function play(seed) {
   const isOver = () => [...calls, ...bystanders].every(({ settled }) => settled);
   for (let step = 0; step < 600 && !isOver(); step++) await time.advance(1100);
   const timersLeft = timers.size;
-  await time.advance(5000);
+  // Long enough for the pacers to forget, so that only a lost place can hold a call.
+  await time.advance(600_000);
   const places = retriers.map((retrier) => {
     for (let at = 0; at < PLACES; at++) track(retrier.run(() => time.sleep(1)));
     return retrier.stats().queued;

@@ -64,7 +64,7 @@ test.each([
 ])('with no retries %o loses %d', async (dependency, lost) => {
   const result = await simulate(
     { arrivals: { rate: 250, duration: 20_000 }, dependency },
-    { strategy: once },
+    { strategy: { ...once, pacing: false } },
   );
   expect(Math.abs(result.lost - lost)).toBeLessThan(0.025);
   expect(Math.abs(result.calls - 5000)).toBeLessThan(250);

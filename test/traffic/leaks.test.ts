@@ -84,13 +84,13 @@ test('in any mix of outcomes every call settles, and no place, credit, timer or 
       queued: 0,
     });
     const [{ isIdle, pacer, calls, watched }] = gauges;
-    expect([isIdle, pacer?.inFlight.size ?? 0, calls?.taken ?? 0, watched.size]).toEqual([
+    expect([isIdle, pacer?.pace.inFlight ?? 0, calls?.taken ?? 0, watched.size]).toEqual([
       true,
       0,
       0,
       0,
     ]);
-    expect(await retrier.run(() => 'ok')).toBe('ok');
+    expect(await clock.run(retrier.run(() => 'ok'))).toBe('ok');
   });
   await fc.assert(property, { seed: 11, numRuns: 300 });
 });

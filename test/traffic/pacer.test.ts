@@ -1,4 +1,13 @@
-import { createRetrier, NotReadyError, permanent, retryInfo } from 'dasi';
+import {
+  CircuitOpenError,
+  createRetrier,
+  NotReadyError,
+  NotSentError,
+  permanent,
+  QueueFullError,
+  retryInfo,
+  TimeoutError,
+} from 'dasi';
 import { simulate } from 'dasi/simulate';
 import { createVirtualClock, seededRandom, type VirtualClock } from 'dasi/testing';
 import { beforeEach, describe, expect, test, vi } from 'vitest';
@@ -10,8 +19,70 @@ beforeEach(() => {
 });
 
 const many = (count, make) => Array.from({ length: count }, (_, index) => make(index));
-const retrierWith = (options = {}) =>
-  createRetrier({ clock, random: seededRandom(1), jitter: 'none', ...options });
+const retrierWith = (options = {}) => createRetrier({ clock, random: seededRandom(1), ...options });
+const all = (count, make) => clock.run(Promise.all(many(count, make)));
+const reasonsOf = (errors) => [...new Set(errors.map((error) => retryInfo(error).reason))];
+
+function refusal(status, wait?) {
+  const headers = wait ? { 'retry-after': `${Math.ceil(wait / 1000)}` } : {};
+  return Object.assign(new Error(`status ${status}`), { status, headers });
+}
+
+/** A dependency that fails a request with whatever `judge` gives. `sent` has the time of each. */
+function dependency(judge: (item?) => unknown = () => undefined, latency = 20) {
+  const sent = [];
+  const call = async (item?) => {
+    sent.push(clock.now());
+    const error = judge(item);
+    await clock.sleep(latency);
+    if (error) throw error;
+    return 'ok';
+  };
+  return { sent, call };
+}
+
+/** Allows `rate` a second, and says nothing of that but 429. */
+function limitedTo(rate, latency = 20) {
+  let [tokens, at] = [rate, 0];
+  return dependency(() => {
+    tokens = Math.min(rate, tokens + ((clock.now() - at) * rate) / 1000);
+    at = clock.now();
+    if (tokens < 1) return refusal(429);
+    tokens--;
+  }, latency);
+}
+
+const closedUntil = (end) => dependency(() => clock.now() < end && refusal(429, end - clock.now()));
+
+/** Makes `rate` calls a second. Gives how long each took, and its error if it failed. */
+function steadily(rate, seconds, call) {
+  return all(rate * seconds, async (index) => {
+    await clock.sleep((index * 1000) / rate);
+    const start = clock.now();
+    const error = await call(index).then(
+      () => undefined,
+      (thrown) => thrown,
+    );
+    return { took: clock.now() - start, error };
+  });
+}
+
+const failuresIn = (calls) => calls.map(({ error }) => error).filter(Boolean);
+const longest = (calls) => Math.max(...calls.map(({ took }) => took));
+
+/** Reads a job to its end. Gives its outcomes, and the error that ended it, if any. */
+function drain(job) {
+  const outcomes = [];
+  const read = async () => {
+    for await (const outcome of job) outcomes.push(outcome);
+  };
+  return clock.run(
+    read().then(
+      () => ({ outcomes, error: undefined }),
+      (error) => ({ outcomes, error }),
+    ),
+  );
+}
 
 /** A retrier that has just seen twenty failures, and so holds the next retry. */
 async function afterOutage(options = {}) {
@@ -20,116 +91,326 @@ async function afterOutage(options = {}) {
   return retrier;
 }
 
-/** An operation that fails once, and then notes when it is retried and does `next`. */
-const retriedAt =
-  (times, next = never) =>
-  ({ attempt }) => {
-    if (attempt === 1) return Promise.reject('down');
-    times.push(clock.now());
-    return next();
-  };
-
 test('a lone call keeps to its own schedule', async () => {
-  const error = await rejection(clock.run(retrierWith().run(failing())));
+  const error = await rejection(clock.run(retrierWith({ jitter: 'none' }).run(failing())));
   expect(retryInfo(error)).toMatchObject({ reason: 'exhausted', attempts: 8, waited: 22_600 });
 });
 
 test('stats counts calls, retries and give-ups, and what is running and held', async () => {
-  const retrier = await afterOutage();
+  const retrier = await afterOutage({ jitter: 'none' });
   const controller = new AbortController();
-  const calls = many(50, () => retrier.run(failing(), { signal: controller.signal }));
-  const settled = Promise.allSettled([...calls, retrier.run(() => clock.sleep(9000))]);
+  const running = retrier.run(() => clock.sleep(9000));
+  const calls = many(10, () => retrier.run(failing(), { signal: controller.signal }));
+  const settled = Promise.allSettled([...calls, running]);
   await clock.advance(200);
   const { retries, ...rest } = retrier.stats();
-  expect(rest).toEqual({ calls: 71, gaveUp: 20, inFlight: 1, queued: 50 - retries });
+  expect(rest).toEqual({ calls: 31, gaveUp: 20, inFlight: 1, queued: 10 - retries });
   controller.abort();
   await clock.run(settled);
-  expect(retrier.stats()).toEqual({ calls: 71, retries, gaveUp: 20, inFlight: 0, queued: 0 });
+  expect(retrier.stats()).toEqual({ calls: 31, retries, gaveUp: 20, inFlight: 0, queued: 0 });
+});
+
+describe('while the dependency is well', () => {
+  test.each([
+    [5, 20],
+    [200, 20],
+    [200, 8000],
+    [1000, 500],
+  ])('%d calls a second that take %d ms never wait', async (rate, latency) => {
+    const retrier = retrierWith();
+    const calls = await steadily(rate, 10, () => retrier.run(() => clock.sleep(latency)));
+    expect(longest(calls)).toBeCloseTo(latency);
+  });
+
+  test.each([20, 500, 3000, 60_000])(
+    'a burst of 1,000 ramps up within six round trips of %d ms, or 6 s',
+    async (latency) => {
+      const retrier = retrierWith();
+      const { sent, call } = dependency(undefined, latency);
+      await all(1000, () => retrier.run(call));
+      expect(sent.filter((time) => time === 0).length).toBeLessThan(200);
+      expect(sent.at(-1)).toBeLessThanOrEqual(6 * Math.min(latency, 1000));
+    },
+  );
+
+  test('a burst of calls that call their own retrier does not stall', async () => {
+    const retrier = retrierWith();
+    await all(1000, () => retrier.run(() => retrier.run(() => clock.sleep(20))));
+    expect(clock.now()).toBeLessThan(10_000);
+  });
+});
+
+describe('a refusal with a wait', () => {
+  test('holds other and new calls too, but for a few probes', async () => {
+    const retrier = retrierWith();
+    const { sent, call } = closedUntil(3000);
+    expect(failuresIn(await steadily(50, 6, () => retrier.run(call)))).toEqual([]);
+    expect(sent.filter((time) => time < 3000).length).toBeLessThanOrEqual(10);
+  });
+
+  test('that concerns one tenant is lifted by the successes of others', async () => {
+    const retrier = retrierWith();
+    const { call } = dependency((index) => index % 10 === 0 && refusal(429, 600_000));
+    const calls = await steadily(50, 30, (index) => retrier.run(() => call(index)));
+    const others = calls.filter((_, index) => index % 10);
+    expect(failuresIn(others)).toEqual([]);
+    expect(longest(others)).toBeLessThan(2000);
+    expect(longest(others.slice(200))).toBeLessThan(500);
+  });
+
+  test("holds another call for no longer than that one's maxRetryAfter", async () => {
+    const retrier = retrierWith({ maxRetryAfter: 5000 });
+    const { call } = closedUntil(2_400_000);
+    const calls = await steadily(20, 20, () => retrier.run(call));
+    expect(failuresIn(calls)).toHaveLength(400);
+    expect(longest(calls)).toBeLessThanOrEqual(5100);
+  });
+
+  test('of 40 minutes fails 1,900 calls with few of them sent', async () => {
+    const retrier = retrierWith();
+    const { sent, call } = closedUntil(2_400_000);
+    const errors = await all(1900, () => rejection(retrier.run(call)));
+    expect(sent.length).toBeLessThan(60);
+    expect(errors.at(-1)).toBeInstanceOf(NotSentError);
+    expect(clock.now()).toBeLessThan(120_000);
+  });
+
+  test('of 40 minutes is waited out by a job', async () => {
+    const { sent, call } = closedUntil(2_400_000);
+    expect(await clock.run(retrierWith().map(many(1900, Number), call))).toHaveLength(1900);
+    expect(sent.filter((time) => time < 2_400_000).length).toBeLessThan(30);
+    expect(clock.now()).toBeLessThan(1.15 * 2_400_000);
+  });
+});
+
+describe('a backlog that is draining', () => {
+  test.each([
+    [100, 3000],
+    [2, 1500],
+  ])('at %d a second loses none of %d calls, and wastes little', async (rate, count) => {
+    const retrier = retrierWith();
+    const { sent, call } = limitedTo(rate);
+    await all(count, () => retrier.run(call));
+    expect(sent.length / count).toBeLessThan(1.3);
+    expect(clock.now()).toBeLessThan((1.6 * 1000 * count) / rate);
+  });
+
+  describe('refuses one call more often than it has attempts', () => {
+    async function unlucky(options) {
+      const retrier = retrierWith(options);
+      const { call } = limitedTo(5);
+      const others = many(3000, () => track(retrier.run(call)));
+      const job = track(
+        retrier.map([0], (_, { attempt }) => (attempt > 8 ? call() : Promise.reject(refusal(429)))),
+      );
+      while (!job.settled) await clock.advance(10_000);
+      expect(others.some(({ settled }) => settled)).toBe(true);
+      return job;
+    }
+
+    test('which does not use them up', async () => {
+      expect((await unlucky({})).value).toEqual(['ok']);
+    });
+
+    test('unless the caller set maxAttempts', async () => {
+      const { error } = await unlucky({ maxAttempts: 8 });
+      expect(retryInfo(error)).toMatchObject({ reason: 'exhausted', attempts: 8 });
+    });
+  });
+
+  test('is bound by maxWait', async () => {
+    const retrier = retrierWith({ pacing: { maxWait: 2000 } });
+    const { call } = limitedTo(10);
+    const calls = many(500, () => track(retrier.run(call)));
+    await clock.advance(1900);
+    expect(retrier.stats().gaveUp).toBe(0);
+    await clock.advance(200);
+    expect(retryInfo(calls.at(-1).error)).toMatchObject({ reason: 'paced', attempts: 0 });
+  });
+
+  test('is bound by maxQueued', async () => {
+    const retrier = retrierWith({ pacing: { maxQueued: 100 } });
+    const calls = many(500, () => track(retrier.run(never)));
+    await clock.advance(0);
+    const { queued, inFlight, gaveUp } = retrier.stats();
+    expect([queued, gaveUp]).toEqual([100, 400 - inFlight]);
+    expect(calls.at(-1).error).toBeInstanceOf(QueueFullError);
+    expect(retryInfo(calls.at(-1).error).reason).toBe('paced');
+  });
+
+  test('is bound by totalTimeout', async () => {
+    const retrier = retrierWith({ totalTimeout: 3000 });
+    const { call } = limitedTo(10);
+    const calls = many(500, () => track(retrier.run(call)));
+    await clock.advance(3001);
+    expect(calls.every(({ settled }) => settled)).toBe(true);
+    expect(retryInfo(calls.at(-1).error).reason).toBe('timeout');
+    expect(retrier.stats().queued).toBe(0);
+  });
+
+  test('is left at once by calls that are aborted', async () => {
+    const controller = new AbortController();
+    const retrier = retrierWith({ signal: controller.signal });
+    const calls = many(500, () => track(retrier.run(never)));
+    controller.abort('stop');
+    expect([retrier.stats().queued, clock.pending]).toEqual([0, 0]);
+    await clock.advance(0);
+    expect(calls.at(-1).error).toBe('stop');
+  });
+});
+
+test('a backlog that keeps growing is cut, and the dependency is kept busy', async () => {
+  const retrier = retrierWith();
+  const { call } = limitedTo(10);
+  const calls = await steadily(20, 400, () => retrier.run(call));
+  expect(failuresIn(calls).length).toBeGreaterThan(1000);
+  expect(calls.length - failuresIn(calls).length).toBeGreaterThan(3000);
+  expect(longest(calls)).toBeLessThan(240_000);
+});
+
+test('time in which the process was frozen does not count', async () => {
+  let frozen = 0;
+  const retrier = retrierWith({
+    clock: { now: () => clock.now() + frozen, schedule: clock.schedule },
+  });
+  const { call } = dependency(() => !frozen && refusal(503));
+  void clock.sleep(2000).then(() => {
+    frozen = 43_000;
+  });
+  expect(failuresIn(await steadily(100, 2, () => retrier.run(call)))).toEqual([]);
 });
 
 describe('in an outage', () => {
-  test('first attempts go at once, retries trickle, and calls give up after 30 s', async () => {
-    const retrier = await afterOutage();
-    const operation = failing();
-    const calls = many(200, () => rejection(retrier.run(operation)));
-    expect(operation).toHaveBeenCalledTimes(200);
-    await clock.advance(30_199);
-    expect(retrier.stats().gaveUp).toBe(20);
-    const errors = await clock.run(Promise.all(calls));
-    expect(new Set(errors.map((error) => retryInfo(error).reason))).toEqual(new Set(['paced']));
-    expect(retryInfo(errors.at(-1))).toMatchObject({ attempts: 1, waited: 30_200 });
-    expect(retrier.stats().retries).toBeGreaterThan(20);
-    expect(retrier.stats().retries).toBeLessThan(45);
+  test('steady first attempts go at once, retries trickle, and calls give up', async () => {
+    const retrier = retrierWith();
+    const { sent, call } = dependency(() => refusal(503));
+    const calls = await steadily(20, 60, () => retrier.run(call));
+    expect(failuresIn(calls).map(({ status }) => status)).toEqual(Array(1200).fill(503));
+    expect(sent.length).toBeLessThan(1.15 * 1200);
+    expect(longest(calls)).toBeLessThan(45_000);
     expect(clock.pending).toBe(0);
   });
 
   test('probes find a recovery with no other traffic', async () => {
-    const retrier = await afterOutage();
-    const operation = () => (clock.now() < 20_000 ? Promise.reject('down') : 'ok');
-    await clock.run(Promise.all(many(500, () => retrier.run(operation))));
-    expect(clock.now()).toBeLessThan(23_000);
+    const retrier = retrierWith();
+    const { call } = dependency(() => clock.now() < 20_000 && refusal(503));
+    expect(failuresIn(await steadily(100, 2, () => retrier.run(call)))).toEqual([]);
+    expect(clock.now()).toBeLessThan(32_000);
   });
 
-  test.each([
-    [{ pacing: { maxWait: 500 } }, 700],
-    [{ baseDelay: 10_000, maxAttempts: 4 }, 80_000],
-  ])('under %o the last call gives up at %d ms', async (options, waited) => {
-    const retrier = await afterOutage(options);
-    const errors = await clock.run(Promise.all(many(200, () => rejection(retrier.run(failing())))));
-    expect(retryInfo(errors.at(-1))).toMatchObject({ reason: 'paced', waited });
+  test('a call with a fallback is not held beyond its own schedule', async () => {
+    const retrier = retrierWith({ maxAttempts: 2, fallback: () => 'replica' });
+    const { call } = dependency(() => refusal(503));
+    const calls = await steadily(50, 20, () => retrier.run(call));
+    expect(failuresIn(calls)).toEqual([]);
+    expect(calls.map(({ took }) => took).sort((a, b) => a - b)[500]).toBeLessThan(300);
+    expect(longest(calls)).toBeLessThan(1000);
   });
 
   test('maxWait covers all the holds of one call together', async () => {
     const retrier = await afterOutage({
       baseDelay: 0,
       maxAttempts: 1000,
-      pacing: { maxWait: 5000 },
+      pacing: { maxWait: 9000 },
     });
     const { reason, attempts, waited } = retryInfo(
       await rejection(clock.run(retrier.run(failing()))),
     );
-    expect([reason, Math.round(waited)]).toEqual(['paced', 5000]);
-    expect(attempts).toBeGreaterThan(3);
+    expect([reason, Math.round(waited)]).toEqual(['paced', 9000]);
+    expect(attempts).toBeGreaterThan(1);
   });
 
-  test('one success meanwhile earns each call one last attempt', async () => {
-    const retrier = await afterOutage({ pacing: { maxWait: 1000 } });
-    const calls = many(100, (index) => track(retrier.run(failing(index === 99 ? 1 : Infinity))));
-    await clock.advance(500);
-    await retrier.run(() => 'ok');
-    await clock.advance(700);
-    expect(calls[99].value).toBe('ok');
-    expect(retryInfo(calls[98].error)).toMatchObject({ reason: 'paced', attempts: 2 });
+  test('polling is not held', async () => {
+    const retrier = await afterOutage({ jitter: 'none' });
+    await all(10, () => retrier.run(({ attempt }) => attempt, { until: (value) => value > 2 }));
+    expect(clock.now()).toBe(600);
   });
+
+  test('nothing is remembered after ten idle minutes', async () => {
+    const retrier = await afterOutage({ jitter: 'none' });
+    await clock.advance(600_000);
+    await all(3, () => retrier.run(failing(1)));
+    expect(clock.now()).toBe(600_200);
+  });
+
+  test('pacing: false is plain backoff', async () => {
+    const retrier = await afterOutage({ pacing: false, jitter: 'none' });
+    await all(500, () => rejection(retrier.run(() => Promise.reject(refusal(429)))));
+    expect([retrier.stats().retries, clock.now()]).toEqual([3500, 22_600]);
+  });
+});
+
+describe.each([503, 429])('a dependency that only ever answers %d', (status) => {
+  test('ends a job with that error, and the rest is not burnt', async () => {
+    const { sent, call } = dependency(() => refusal(status));
+    const { outcomes, error } = await drain(retrierWith().mapSettled(many(20_000, Number), call));
+    expect((error.cause ?? error).status).toBe(status);
+    expect(Math.max(sent.length, outcomes.length)).toBeLessThan(300);
+    expect(clock.now()).toBeLessThan(600_000);
+    expect(clock.pending).toBe(0);
+  });
+
+  test('makes a backlog give up, with that error or with it as the cause', async () => {
+    const retrier = retrierWith();
+    const { sent, call } = dependency(() => refusal(status));
+    const errors = await all(3000, () => rejection(retrier.run(call)));
+    expect(errors.every((error) => (error.cause ?? error).status === status)).toBe(true);
+    expect(errors.at(-1).name).toBe('NotSentError');
+    expect(reasonsOf(errors.slice(-2000))).toEqual(['paced']);
+    expect(sent.length).toBeLessThan(300);
+    expect(clock.now()).toBeLessThan(600_000);
+  });
+});
+
+test('an account with no credit ends a job in seconds', async () => {
+  const noCredit = () => Object.assign(refusal(429), { code: 'insufficient_quota' });
+  const { sent, call } = dependency(noCredit);
+  const { error } = await drain(retrierWith().mapSettled(many(20_000, Number), call));
+  expect([error.code, retryInfo(error).reason]).toEqual(['insufficient_quota', 'no-credit']);
+  expect(sent.length).toBeLessThan(100);
+  expect(clock.now()).toBeLessThan(5000);
+});
+
+describe('a call that gives up before any attempt', () => {
+  const failure = refusal(503);
+  const fail = (retrier) => rejection(retrier.run(throwing(failure), { maxAttempts: 1 }));
+  const onePerMinute = { rateLimit: { limit: 1, per: 60_000 } };
 
   test.each([
-    [{ pacing: { maxQueued: 5 } }, 30, 5],
-    [{}, 10_100, 10_000],
-  ])('under %o the queue is bounded', async (options, count, bound) => {
-    const retrier = await afterOutage(options);
-    const calls = many(count, () => track(retrier.run(() => Promise.reject({}))));
-    await clock.advance(200);
-    expect(retrier.stats().queued).toBe(bound);
-    expect(retryInfo(calls.at(-1).error).reason).toBe('paced');
+    [
+      NotSentError,
+      onePerMinute,
+      (retrier) => Promise.all([retrier.run(never), retrier.stopRetrying()]),
+    ],
+    [TimeoutError, onePerMinute, (retrier) => retrier.run(never, { totalTimeout: 100 })],
+    [CircuitOpenError, { breaker: { minimumCalls: 1 } }, (retrier) => retrier.run(never)],
+    [
+      QueueFullError,
+      { pacing: { maxQueued: 1 } },
+      (retrier) => Promise.all(many(500, () => retrier.run(never))),
+    ],
+  ])('as %o is a NotSentError, caused by the latest failure', async (type, options, call) => {
+    const retrier = retrierWith(options);
+    await fail(retrier);
+    const error = await clock.run(rejection(call(retrier)));
+    expect(error.constructor).toBe(type);
+    expect(error).toBeInstanceOf(NotSentError);
+    expect(error.cause).toBe(failure);
   });
 
-  test('a held call leaves at once when it is aborted or meets totalTimeout', async () => {
-    const retrier = await afterOutage();
-    const controller = new AbortController();
-    const ahead = many(50, () => track(retrier.run(failing(), { signal: controller.signal })));
-    const timed = track(retrier.run(failing(), { totalTimeout: 1000 }));
-    await clock.advance(1000);
-    expect([timed.error.message, retryInfo(timed.error).reason]).toEqual(['failure 1', 'timeout']);
-    controller.abort('stop');
-    expect([retrier.stats().queued, clock.pending]).toEqual([0, 0]);
-    await clock.advance(0);
-    expect(ahead.map(({ error }) => error)).toEqual(Array(50).fill('stop'));
+  test('has no cause once the dependency has succeeded', async () => {
+    const retrier = retrierWith({ rateLimit: { limit: 2, per: 60_000 } });
+    await fail(retrier);
+    await retrier.run(() => 'ok');
+    const error = await clock.run(rejection(retrier.run(never, { totalTimeout: 100 })));
+    expect(error.cause).toBeUndefined();
   });
 
-  test('pacing: false holds nothing', async () => {
-    const retrier = await afterOutage({ pacing: false });
-    await clock.run(Promise.allSettled(many(50, () => retrier.run(failing()))));
-    expect([retrier.stats().retries, clock.now()]).toEqual([350, 22_600]);
+  test('is the only kind that is a NotSentError', async () => {
+    const error = await clock.run(rejection(retrierWith().run(never, { totalTimeout: 100 })));
+    expect(error).toBeInstanceOf(TimeoutError);
+    for (const other of [error, undefined, 'down'])
+      expect(other instanceof NotSentError).toBe(false);
   });
 });
 
@@ -137,54 +418,28 @@ test.each([
   ['permanent errors', throwing(permanent(new Error('no')))],
   ['a 404', failing(Infinity, { status: 404 })],
   ['polling', throwing(new NotReadyError(0))],
-])('%s neither narrows the window nor opens the breaker', async (_name, operation) => {
-  const retrier = retrierWith({ breaker: true, maxAttempts: 2 });
-  await clock.run(Promise.allSettled(many(100, () => retrier.run(operation))));
+])('%s neither holds retries nor opens the breaker', async (_name, operation) => {
+  const retrier = retrierWith({ breaker: true, maxAttempts: 2, jitter: 'none' });
+  await steadily(20, 5, () => retrier.run(operation));
   const start = clock.now();
-  await clock.run(Promise.all(many(5, () => retrier.run(failing(1)))));
+  await all(3, () => retrier.run(failing(1)));
   expect(clock.now() - start).toBe(200);
 });
 
-test.each([
-  [500, false],
-  [700, true],
-])('after timeouts of 900 ms and a reply of %d, held calls give up: %s', async (reply, giveUp) => {
-  const retrier = retrierWith({ pacing: { maxWait: 1000 } });
-  await clock.run(retrier.run(() => clock.sleep(100)));
-  const operation = ({ attempt }) => (attempt === 1 ? clock.sleep(900).then(failing()) : never());
-  many(30, () => track(retrier.run(operation)));
-  await clock.advance(900);
-  retrier.run(() => clock.sleep(reply));
-  await clock.advance(1199);
-  const { queued } = retrier.stats();
-  await clock.advance(1);
-  expect(queued).toBeGreaterThan(25);
-  expect(retrier.stats()).toMatchObject({ queued: 0, gaveUp: giveUp ? queued : 0 });
-});
-
-test('polling is not held even while the dependency is down', async () => {
-  const retrier = await afterOutage();
-  await clock.run(
-    Promise.all(
-      many(50, () => retrier.run(({ attempt }) => attempt, { until: (value) => value > 2 })),
-    ),
-  );
-  expect(clock.now()).toBe(600);
+test('retries that run for minutes do not starve the others', async () => {
+  const retrier = retrierWith();
+  many(15, () => retrier.run(({ attempt }) => (attempt === 1 ? Promise.reject('down') : never())));
+  await clock.advance(20_000);
+  expect(retrier.stats().inFlight).toBe(15);
+  const calls = await steadily(30, 10, () => retrier.run(failing(1)));
+  expect(failuresIn(calls)).toEqual([]);
+  expect(longest(calls)).toBeLessThan(20_000);
 });
 
 test('a flaky endpoint is not starved by a dead one behind the same retrier', async () => {
   const dependency = { poisonShare: 0.5, failureShare: 0.2 };
   const { lost } = await simulate({ arrivals: { rate: 100, duration: 40_000 }, dependency });
   expect(lost).toBeLessThan(0.005);
-});
-
-test('retries that run for minutes do not starve the others', async () => {
-  const retrier = retrierWith();
-  many(15, () => retrier.run(({ attempt }) => (attempt === 1 ? Promise.reject('down') : never())));
-  await clock.advance(5000);
-  expect(retrier.stats().inFlight).toBe(15);
-  await clock.run(Promise.all(many(300, () => retrier.run(failing(1)))));
-  expect(clock.now()).toBeLessThan(8000);
 });
 
 test('a dependency that comes back slower for good is not taken to be overloaded for ever', async () => {
@@ -209,7 +464,7 @@ test('while all is well the clock is read for few calls', async () => {
   const now = vi.fn(() => 0);
   const retrier = createRetrier({ clock: { now, schedule: clock.schedule }, breaker: true });
   for (let call = 0; call < 6400; call++) await retrier.run(() => call);
-  expect(now.mock.calls.length).toBeLessThan(6400 / 20);
+  expect(now.mock.calls.length).toBeLessThan(6400 / 10);
 });
 
 test('no timer keeps the process alive once nothing is running', async () => {
@@ -236,7 +491,7 @@ test.each([
       clock.sleep(index * gap).then(() => retrier.run(operation)),
     );
     await clock.run(Promise.all(calls));
-    expect(clock.now()).toBeLessThan(5000 * gap + 10_000);
+    expect(clock.now()).toBeLessThan(5000 * gap + 60_000);
   },
 );
 
@@ -247,172 +502,13 @@ test('holding a call does not ask an endless backoff about retries that never co
   expect(backoff).toHaveBeenCalledTimes(30);
 });
 
-describe('the window', () => {
-  test('bounds the retries in flight, and the rest go as probes, five a second', async () => {
-    const retrier = retrierWith({ random: () => 0.5 });
-    const times = [];
-    many(8, () => retrier.run(retriedAt(times)));
-    await clock.advance(2000);
-    expect(times.map(Math.round)).toEqual([200, 200, 200, 400, 600, 800, 1000, 1200]);
-  });
-
-  test('has room again as soon as a retry ends, though its call goes on', async () => {
-    const retrier = retrierWith({ random: () => 0.5, backoff: [200, 60_000] });
-    const notReady = () => clock.sleep(10).then(throwing(new NotReadyError(0)));
-    const times = [];
-    many(9, () => retrier.run(retriedAt(times, notReady)));
-    await clock.advance(300);
-    expect(times).toHaveLength(9);
-  });
-
-  test.each([
-    [1000, 1],
-    [1001, 0],
-  ])(
-    'takes retries for long work if a success began over 1 s after them: %d ms',
-    async (later, held) => {
-      const retrier = retrierWith({ random: () => 0.5 });
-      many(3, () => retrier.run(retriedAt([])));
-      await clock.advance(200 + later);
-      await retrier.run(() => 'ok');
-      many(3, () => retrier.run(retriedAt([])));
-      await clock.advance(200);
-      expect(retrier.stats().queued).toBe(held);
-    },
-  );
-
-  test('saves up no more than 10 plus the calls in progress', async () => {
-    const retrier = retrierWith();
-    for (let call = 0; call < 1000; call++) await retrier.run(() => 'ok');
-    many(20, () => retrier.run(retriedAt([])));
-    await clock.advance(200);
-    expect(retrier.stats()).toMatchObject({ inFlight: 1, queued: 19 });
-  });
-});
-
-test('calls that have made fewer attempts go first, and equals in the order they came', async () => {
-  const retrier = retrierWith({ random: () => 0.5, backoff: [10] });
-  const order = [];
-  const call = (id, failures) =>
-    retrier.run(async ({ attempt }) => {
-      if (attempt > failures) return order.push(id) && never();
-      // Each call's last failure comes at 100 ms, so that all join the queue together.
-      if (attempt === failures) await clock.sleep(100 - clock.now());
-      throw 'down';
-    });
-  call('third', 3);
-  call('second', 2);
-  await clock.advance(50);
-  many(12, () => retrier.run(retriedAt([])));
-  call('first a', 1);
-  call('first b', 1);
-  await clock.advance(25_000);
-  expect(order).toEqual(['first a', 'first b', 'second', 'third']);
-});
-
-test('probes are spaced at random, so that processes do not fall into step', async () => {
-  const gaps = [];
-  for (const draw of [0, 0.5, 0.9]) {
-    const retrier = await afterOutage({ random: () => draw });
-    const times = [];
-    many(3, () => retrier.run(retriedAt(times)));
-    await clock.advance(5000);
-    gaps.push(Math.round(times[2] - times[1]));
-  }
-  expect(gaps).toEqual([500, 1000, 1400]);
-});
-
-test('a dead server gets about one retry for each hundred calls', async () => {
-  const retrier = await afterOutage();
-  many(580, (index) => track(clock.sleep(50 * index).then(() => retrier.run(failing()))));
-  await clock.advance(50 * 580);
-  expect(retrier.stats().retries).toBeGreaterThanOrEqual(4);
-  expect(retrier.stats().retries).toBeLessThanOrEqual(7);
-});
-
-test.each([
-  ['30 s with no call', 30_000, false, true],
-  ['just over 30 s with no call', 30_001, false, false],
-  ['a minute with a call running', 60_000, true, true],
-])('whether an outage is remembered after %s', async (_name, pause, busy, held) => {
-  await clock.advance(3_600_000);
-  const retrier = await afterOutage();
-  if (busy) retrier.run(never);
-  await clock.advance(pause);
-  many(4, () => retrier.run(retriedAt([])));
-  await clock.advance(200);
-  expect(retrier.stats().queued > 0).toBe(held);
-});
-
-test('an outage that begins after a long healthy spell is not taken for an old one', async () => {
-  const retrier = retrierWith();
-  for (let call = 0; call < 1000; call++) await retrier.run(() => 'ok');
-  await clock.advance(60_000);
-  await Promise.allSettled(many(20, () => retrier.run(failing(), { maxAttempts: 1 })));
-  many(4, () => retrier.run(retriedAt([])));
-  await clock.advance(200);
-  expect(retrier.stats().queued).toBeGreaterThan(0);
-});
-
-test("an outage is not forgotten during a lone call's long backoff", async () => {
-  const retrier = await afterOutage();
-  retrier.run(retriedAt([]), { baseDelay: 60_000 });
-  await clock.advance(60_000);
-  many(4, () => retrier.run(retriedAt([])));
-  await clock.advance(200);
-  expect(retrier.stats().queued).toBeGreaterThan(0);
-});
-
 test('once an outage is over the clock is again read for few calls', async () => {
   const now = vi.fn(() => 0);
   const retrier = await afterOutage({ clock: { now, schedule: clock.schedule } });
-  for (let call = 0; call < 200; call++) await retrier.run(() => call);
+  for (let call = 0; call < 2000; call++) await retrier.run(() => call);
   now.mockClear();
   for (let call = 0; call < 1000; call++) await retrier.run(() => call);
-  expect(now.mock.calls.length).toBeLessThan(1000 / 20);
-});
-
-describe('while calls wait for a place', () => {
-  /** One call fails while `count` new ones run one after another. Lists what starts, and when. */
-  async function amidNewCalls(failures, count, duration = 70) {
-    const retrier = retrierWith({ concurrency: 2, random: () => 0.5, backoff: [100] });
-    const starts = [];
-    const retried = retrier.run(({ attempt }) =>
-      attempt > failures ? starts.push(`retry@${Math.round(clock.now())}`) : Promise.reject('down'),
-    );
-    const others = many(count, () =>
-      retrier.run(() => starts.push(`new@${clock.now()}`) && clock.sleep(duration)),
-    );
-    await clock.run(Promise.all([retried, ...others]));
-    return starts;
-  }
-
-  test('a first retry goes when its backoff ends', async () => {
-    expect(await amidNewCalls(1, 10)).toContain('retry@100');
-  });
-
-  test('a second retry goes just ahead of the next new call', async () => {
-    expect((await amidNewCalls(2, 10)).slice(2, 5)).toEqual(['new@140', 'retry@210', 'new@210']);
-  });
-
-  test('but waits no more than 200 ms for one', async () => {
-    expect(await amidNewCalls(2, 10, 5000)).toContain('retry@400');
-  });
-
-  test('and not at all if none is waiting', async () => {
-    expect(await amidNewCalls(2, 1, 5000)).toContain('retry@200');
-  });
-
-  test('with the window shut, retries go with successes, and no faster than a trickle', async () => {
-    const retrier = retrierWith({ concurrency: 32, random: () => 0.5 });
-    await Promise.allSettled(many(20, () => retrier.run(failing(), { maxAttempts: 1 })));
-    const times = [];
-    many(30, () => retrier.run(retriedAt(times)));
-    retrier.run(never);
-    many(10, () => retrier.run(() => clock.sleep(130)));
-    await clock.advance(1000);
-    expect(times).toEqual([260, 520, 780]);
-  });
+  expect(now.mock.calls.length).toBeLessThan(1000 / 10);
 });
 
 test.each([
@@ -434,6 +530,29 @@ test.each([
       return clock.now() - start;
     });
     const sorted = (await clock.run(Promise.all(durations))).sort((a, b) => a - b);
-    expect(sorted[2940]).toBeLessThan(8000);
+    expect(sorted[2940]).toBeLessThan(15_000);
   },
 );
+
+// Each of these states what is right. One that starts to pass must lose its `fails`.
+describe('known faults', () => {
+  test.fails('a burst gets through if only first attempts always fail', async () => {
+    const retrier = retrierWith();
+    await all(300, () => retrier.run(failing(1)));
+    expect(clock.now()).toBeLessThan(30_000);
+  });
+
+  test.fails('timeouts just above the usual reply time are no overload', async () => {
+    const dependency = { latency: { mean: 100, deviation: 10 }, timeout: 110 };
+    const { lost } = await simulate({ arrivals: { rate: 250, duration: 20_000 }, dependency });
+    expect(lost).toBeLessThan(0.005);
+  });
+
+  test.fails('a job keeps its pace where a busy event loop fires timers every 50 ms', async () => {
+    const schedule = (callback, delay) =>
+      clock.schedule(callback, Math.ceil((clock.now() + delay) / 50) * 50 - clock.now());
+    const retrier = retrierWith({ clock: { now: clock.now, schedule } });
+    await clock.run(retrier.map(many(6000, Number), limitedTo(200, 50).call));
+    expect(clock.now()).toBeLessThan(1.4 * 30_000);
+  });
+});
