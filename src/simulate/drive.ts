@@ -1,5 +1,6 @@
 import { refuse } from '../retry/rules.ts';
 import type { VirtualClock } from '../testing/virtual-clock.ts';
+import type { Retrier } from '../traffic/retrier.ts';
 import { arrivalSpan, expectedCalls, scheduleArrivals } from './arrivals.ts';
 import { ModelledDependency } from './dependency.ts';
 import { idealTime } from './ideal.ts';
@@ -8,6 +9,12 @@ import { deadlineOf, LONGEST_RUN, MOST_REQUESTS, type Scenario } from './scenari
 
 /** Any way of retrying: it calls `operation` as often as it sees fit, and settles as it did. */
 export type Strategy = (operation: () => Promise<unknown>) => PromiseLike<unknown>;
+
+/** What one process calls through. With `mapSettled`, it is handed its part of a job whole. */
+export interface Client {
+  run: Strategy;
+  mapSettled?: Retrier['mapSettled'];
+}
 
 /** A call that has arrived. It is recorded alike however a client comes to make it. */
 interface Call {
@@ -23,10 +30,10 @@ interface Call {
 const LONGEST_STANDSTILL = 1_200_000;
 const REQUESTS_PER_REPORT = 10_000;
 
-/** Plays a scenario's calls through the strategies that `createStrategy` makes. */
+/** Plays a scenario's calls through the clients that `createClient` makes. */
 export function drive(
   scenario: Scenario,
-  createStrategy: () => Strategy,
+  createClient: () => Client,
   clock: VirtualClock,
   nextRandom: () => () => number,
   onProgress: ((share: number) => void) | undefined,
@@ -36,7 +43,7 @@ export function drive(
   const ideal = idealTime(scenario);
   const recorder = new Recorder(clock, arrivalSpan(scenario));
   const dependency = new ModelledDependency(model, clock, nextRandom(), recorder);
-  const clients = Array.from({ length: processes }, () => stack(createStrategy, layers));
+  const clients = Array.from({ length: processes }, () => stack(createClient, layers));
   const random = nextRandom();
 
   const finished = new Promise<SimulationResult>((resolve, reject) => {
@@ -106,15 +113,37 @@ export function drive(
   return clock.run(finished);
 }
 
-/** The one place that hands a job to its clients: every call at once, as `Promise.all` would. */
-function runJob(calls: Call[], clients: Strategy[]): void {
-  for (const call of calls) runCall(call, clients);
+/** Hands a job to its clients: through `mapSettled`, or every call at once, as `Promise.all` would. */
+function runJob(calls: Call[], clients: Client[]): void {
+  for (const call of calls) if (!clients[call.process]?.mapSettled) runCall(call, clients);
+  clients.forEach(({ mapSettled }, index) => {
+    if (mapSettled)
+      mapCalls(
+        calls.filter(({ process }) => process === index),
+        mapSettled,
+      );
+  });
 }
 
-async function runCall({ process, send, settle }: Call, clients: Strategy[]): Promise<void> {
+async function mapCalls(calls: Call[], mapSettled: Retrier['mapSettled']): Promise<void> {
+  const left = new Set(calls);
+  try {
+    for await (const { item, status } of mapSettled(calls, ({ send }) => send(), {
+      ordered: false,
+    })) {
+      left.delete(item);
+      item.settle(status === 'fulfilled');
+    }
+  } catch {
+    // The job has ended early, and what it never started is lost.
+    for (const call of left) call.settle(false);
+  }
+}
+
+async function runCall({ process, send, settle }: Call, clients: Client[]): Promise<void> {
   let resolved = true;
   try {
-    await (clients[process] as Strategy)(send);
+    await (clients[process] as Client).run(send);
   } catch {
     resolved = false;
   }
@@ -131,9 +160,16 @@ function patience({ lostAfter = 0, dependency }: Scenario): number {
   return Math.max(LONGEST_STANDSTILL + longestWait, lostAfter);
 }
 
-function stack(createStrategy: () => Strategy, layers: number): Strategy {
-  const outer = createStrategy();
+function stack(createClient: () => Client, layers: number): Client {
+  const outer = createClient();
   if (layers === 1) return outer;
-  const inner = stack(createStrategy, layers - 1);
-  return (operation) => outer(async () => inner(operation));
+  const { run, mapSettled } = outer;
+  const inner = stack(createClient, layers - 1);
+  return {
+    run: (operation) => run(async () => inner.run(operation)),
+    ...(mapSettled && {
+      mapSettled: (items, fn, options) =>
+        mapSettled(items, (...args) => inner.run(async () => fn(...args)) as never, options),
+    }),
+  };
 }

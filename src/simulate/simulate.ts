@@ -1,6 +1,7 @@
 import { DEFAULT_POLICY, resolvePolicy } from '../retry/policy.ts';
 import {
   assignOptions,
+  BOOLEAN,
   FUNCTION,
   OBJECT,
   type Rules,
@@ -10,9 +11,9 @@ import {
 } from '../retry/rules.ts';
 import { seededRandom } from '../testing/random.ts';
 import { createVirtualClock } from '../testing/virtual-clock.ts';
-import { TRAFFIC_RULES } from '../traffic/options.ts';
+import { HEDGE, TRAFFIC_RULES } from '../traffic/options.ts';
 import { createRetrier, type RetrierOptions } from '../traffic/retrier.ts';
-import { drive, type Strategy } from './drive.ts';
+import { type Client, drive, type Strategy } from './drive.ts';
 import { withVirtualGlobals } from './globals.ts';
 import { parseScenario } from './parse.ts';
 import type { SimulationResult } from './recorder.ts';
@@ -33,6 +34,11 @@ export interface SimulateOptions {
    */
   createStrategy?: (() => Strategy) | undefined;
   /**
+   * Runs a job through the retrier's `mapSettled`, in place of making every call at once.
+   * @default false
+   */
+  map?: boolean | undefined;
+  /**
    * A whole number. The same seed gives the same result.
    * @default 1
    */
@@ -47,6 +53,7 @@ export interface SimulateOptions {
 const RULES: Rules = {
   strategy: [(value) => FUNCTION[0](value) || OBJECT[0](value), 'options or a function'],
   createStrategy: FUNCTION,
+  map: BOOLEAN,
   seed: SEED,
   onProgress: FUNCTION,
 };
@@ -65,24 +72,31 @@ export async function simulate(
   const {
     strategy,
     createStrategy,
+    map,
     seed = 1,
     onProgress,
   } = assignOptions<SimulateOptions>({}, options, RULES);
   if (strategy && createStrategy) refuse('give strategy or createStrategy, not both');
+  if (map && (createStrategy || typeof strategy === 'function' || !('count' in scenario.arrivals)))
+    refuse('map needs a job, and a strategy that is options');
 
   // Each source of chance has its own sequence, so that every strategy meets the same arrivals.
   const seeds = seededRandom(seed);
   const nextRandom = (): (() => number) => seededRandom(seeds() * 2 ** 32);
   const random = nextRandom();
   const clock = createVirtualClock();
-  const run = (create: () => Strategy) => drive(scenario, create, clock, nextRandom, onProgress);
+  const run = (create: () => Client) => drive(scenario, create, clock, nextRandom, onProgress);
 
-  if (createStrategy) return withVirtualGlobals(clock, random, () => run(createStrategy));
+  if (createStrategy)
+    return withVirtualGlobals(clock, random, () => run(() => ({ run: createStrategy() })));
   if (typeof strategy === 'function')
-    return withVirtualGlobals(clock, random, () => run(() => strategy));
+    return withVirtualGlobals(clock, random, () => run(() => ({ run: strategy })));
 
   const rules = without(TRAFFIC_RULES, 'clock', 'random', 'share');
   const shared = resolvePolicy({ ...DEFAULT_POLICY, clock, random }, scenario.options, rules);
-  const policy = resolvePolicy(shared, strategy, rules);
-  return run(() => createRetrier(policy).run);
+  const policy = resolvePolicy(shared, strategy, { ...rules, hedge: HEDGE });
+  return run(() => {
+    const retrier = createRetrier(policy);
+    return map ? retrier : { run: retrier.run };
+  });
 }
