@@ -1,107 +1,84 @@
-// `npm start`: one call to a flaky API, and then 600 at once to one that allows 100 a second.
-// With --no-retry-after, the second API does not say when to come back.
+// `npm start`: three clients run the same job in turn, each against an API whose limit it is not told.
 import { once } from 'node:events';
-import { createServer, type RequestListener } from 'node:http';
+import { createServer } from 'node:http';
 import type { AddressInfo } from 'node:net';
-import { setTimeout as sleep } from 'node:timers/promises';
-import { parseArgs } from 'node:util';
-import { createFetch } from 'dasi/http';
+import { createRetrier } from 'dasi';
+import pMap from 'p-map';
+import pRetry from 'p-retry';
 
-const CALLS = 600;
-const ALLOWED_PER_SECOND = 100;
+const ITEMS = Array.from({ length: 3000 }, (_, index) => index);
+const ALLOWED_PER_SECOND = 400;
+const BURST = 100;
+const REPLY_TIME = 100;
 
-const { values: flags } = parseArgs({ options: { 'no-retry-after': { type: 'boolean' } } });
+type Job = (load: (item: number) => Promise<void>) => Promise<unknown>;
 
-type Send = (url: string) => Promise<Response>;
-
-async function withServer<T>(
-  handle: RequestListener,
-  use: (url: string) => Promise<T>,
-): Promise<T> {
-  const server = createServer(handle).listen({ host: '127.0.0.1', port: 0, backlog: 2 * CALLS });
-  await once(server, 'listening');
-  try {
-    return await use(`http://127.0.0.1:${(server.address() as AddressInfo).port}`);
-  } finally {
-    server.close().closeAllConnections();
-  }
+/** Eight attempts, about as far apart as dasi's. An item that runs out of them is skipped. */
+function withPMap(concurrency: number): Job {
+  const schedule = { retries: 7, minTimeout: 100, maxTimeout: 5000, randomize: true };
+  return (load) =>
+    pMap(ITEMS, (item) => pRetry(() => load(item), schedule).catch(() => {}), { concurrency });
 }
 
-async function showOneCall(): Promise<void> {
-  console.log('One call to a flaky API\n');
-  let attempts = 0;
-  const flaky: RequestListener = (_request, response) => {
-    attempts++;
-    if (attempts === 1) response.destroy();
-    else if (attempts === 2) response.writeHead(503).end();
-    else if (attempts === 3) response.writeHead(429, { 'Retry-After': '1' }).end();
-    else response.end('42 in stock');
-  };
+const jobs: Record<string, Job> = {
+  'dasi, no options': (load) => createRetrier().map(ITEMS, load),
+  'p-map, 20 at once': withPMap(20),
+  'p-map, 500 at once': withPMap(500),
+};
 
-  const fetch = createFetch({
-    onRetry({ attempt, error, delay }) {
-      const { message } = ((error as Error).cause ?? error) as Error;
-      console.log(`  attempt ${attempt}: ${message}; waiting ${Math.round(delay)} ms`);
-    },
-  });
-  const answer = await withServer(flaky, async (url) => (await fetch(url)).text());
-  console.log(`  attempt ${attempts}: ${answer}`);
+interface Tally {
+  name: string;
+  done: number;
+  sent: number;
+  seconds: number;
 }
 
-/** The loop that most of us write first. */
-async function naiveFetch(url: string): Promise<Response> {
-  for (let attempt = 1; ; attempt++) {
-    const response = await fetch(url);
-    if (response.ok || attempt === 8) return response;
-    await response.text();
-    await sleep(200);
-  }
-}
-
-/** Makes all the calls at once to a new API, and gives a row of the table. */
-async function runJob(name: string, send: Send): Promise<string> {
+/** Runs a job against an API of its own, which answers a bare 429 to anything over its limit. */
+async function run(job: Job, tally: Tally): Promise<void> {
   const start = performance.now();
-  let [sent, completed, second, served] = [0, 0, 0, 0];
-  const limited: RequestListener = (_request, response) => {
-    sent++;
-    const now = Math.floor((performance.now() - start) / 1000);
-    if (now > second) [second, served] = [now, 0];
-    if (served++ < ALLOWED_PER_SECOND) response.end('ok');
-    else response.writeHead(429, flags['no-retry-after'] ? {} : { 'Retry-After': '1' }).end();
-  };
+  let [tokens, filledAt] = [BURST, start];
+  const server = createServer((_request, response) => {
+    const now = performance.now();
+    tokens = Math.min(BURST, tokens + ((now - filledAt) * ALLOWED_PER_SECOND) / 1000);
+    filledAt = now;
+    tally.sent++;
+    if (tokens < 1) return void response.writeHead(429).end();
+    tokens--;
+    setTimeout(() => response.end('ok'), REPLY_TIME);
+  }).listen({ host: '127.0.0.1', port: 0, backlog: 1000 });
+  await once(server, 'listening');
+  const { port } = server.address() as AddressInfo;
 
-  const { isTTY } = process.stdout;
-  const showProgress = (end: string): void => {
-    process.stdout.write(`  ${name}: ${completed} of ${CALLS} completed, ${sent} requests${end}`);
-  };
-  const progress = setInterval(showProgress, isTTY ? 100 : 2000, isTTY ? '\r' : '\n');
-  await withServer(limited, (url) =>
-    Promise.allSettled(
-      Array.from({ length: CALLS }, async (_, item) => {
-        const response = await send(`${url}/items/${item}`);
-        await response.text();
-        if (response.ok) completed++;
-      }),
-    ),
-  );
+  await job(async (item) => {
+    const response = await fetch(`http://127.0.0.1:${port}/items/${item}`);
+    await response.text();
+    tally.seconds = (performance.now() - start) / 1000;
+    if (!response.ok) throw Object.assign(new Error('Refused'), { status: response.status });
+    tally.done++;
+  });
+  server.close().closeAllConnections();
+}
+
+function row({ name, done, sent, seconds }: Tally): string {
+  const bar = '█'.repeat(Math.floor((20 * done) / ITEMS.length)).padEnd(20, '░');
+  const figures = `${`${done}`.padStart(4)} done ${`${sent}`.padStart(5)} requests`;
+  return `  ${name.padEnd(18)} ${bar} ${figures} ${seconds.toFixed(1).padStart(4)} s`;
+}
+
+console.log(
+  `${ITEMS.length} items. The API allows ${ALLOWED_PER_SECOND} a second, and no client is told that.\n`,
+);
+const { isTTY } = process.stdout;
+for (const [name, job] of Object.entries(jobs)) {
+  const tally = { name, done: 0, sent: 0, seconds: 0 };
+  const show = (end: string): boolean => process.stdout.write(row(tally) + end);
+  const progress = setInterval(show, isTTY ? 100 : 3000, isTTY ? '\r' : '\n');
+  await run(job, tally);
   clearInterval(progress);
-  showProgress('\n');
-  return row(name, completed, sent, `${((performance.now() - start) / 1000).toFixed(1)} s`);
+  show('\n');
 }
-
-function row(name: string, ...figures: (string | number)[]): string {
-  return `  ${name.padEnd(22)}${figures.map((figure) => String(figure).padStart(15)).join('')}`;
-}
-
-await showOneCall();
-
-console.log(`\n${CALLS} calls at once to an API that allows ${ALLOWED_PER_SECOND} a second\n`);
-const table = [
-  row('', 'completed', 'requests sent', 'time'),
-  await runJob('plain fetch', fetch),
-  await runJob('naive loop', naiveFetch),
-  await runJob('dasi', createFetch()),
-  await runJob('dasi, concurrency 20', createFetch({ concurrency: 20 })),
-];
-console.log(`\n${table.join('\n')}`);
-console.log('\n  The naive loop makes up to 8 attempts, as dasi does, 200 ms apart.');
+const ideal = (ITEMS.length - BURST) / ALLOWED_PER_SECOND + REPLY_TIME / 1000;
+console.log(
+  `\nA client that knew the limit would take ${ideal.toFixed(1)} s and ${ITEMS.length} requests.`,
+);
+console.log('p-map retries through p-retry, with up to 8 attempts.');

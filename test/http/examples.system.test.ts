@@ -6,19 +6,17 @@ async function run(...args: string[]): Promise<string> {
   return (await promisify(execFile)(process.execPath, ['--import', 'tsx', ...args])).stdout;
 }
 
-test.each([[[]], [['--no-retry-after']]])('examples/start.ts %j', async (flags) => {
-  const output = await run('examples/start.ts', ...flags);
-  expect(output).toMatch(/attempt 2: The server answered 503; waiting \d+ ms/);
-  expect(output).toContain('attempt 4: 42 in stock');
-
-  const rowOf = (name: string) => {
-    const [, completed, sent] = new RegExp(`^  ${name} +(\\d+) +(\\d+) `, 'm').exec(output);
-    return { completed: Number(completed), sent: Number(sent) };
+test('examples/start.ts', async () => {
+  const output = await run('examples/start.ts');
+  const lastRowOf = (name: string) => {
+    const rows = output.matchAll(new RegExp(`^  ${name} .* (\\d+) done +(\\d+) requests`, 'gm'));
+    const [, done, sent] = [...rows].at(-1);
+    return { done: Number(done), sent: Number(sent) };
   };
-  expect(rowOf('plain fetch').sent).toBe(600);
-  expect(rowOf('dasi').completed).toBe(600);
-  expect(rowOf('dasi, concurrency 20').completed).toBe(600);
-  expect(rowOf('dasi, concurrency 20').sent).toBeLessThanOrEqual(800);
+  expect(lastRowOf('dasi, no options').done).toBe(3000);
+  expect(lastRowOf('dasi, no options').sent).toBeLessThan(1.25 * 3000);
+  expect(lastRowOf('p-map, 20 at once').done).toBe(3000);
+  expect(lastRowOf('p-map, 500 at once').sent).toBeGreaterThan(3000);
 });
 
 test('examples/services.ts', async () => {
