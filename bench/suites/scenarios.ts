@@ -10,6 +10,7 @@ import {
 } from 'dasi/simulate';
 import pRetry from 'p-retry';
 import { cpuTime, printTable, type Suite } from '../harness.ts';
+import { awsStrategy } from '../support/aws.ts';
 
 const SEEDS = [1, 2, 3];
 
@@ -21,26 +22,6 @@ const cockatielRetry = (): cockatiel.RetryPolicy =>
 
 function runWith(policy: cockatiel.IPolicy): Strategy {
   return (operation) => policy.execute(operation);
-}
-
-/** Drives the AWS SDK's strategy the way its middleware does. */
-function awsStrategy(): Strategy {
-  const strategy = new StandardRetryStrategy(3);
-  return async (operation) => {
-    let token = await strategy.acquireInitialRetryToken('scope');
-    for (;;) {
-      try {
-        const result = await operation();
-        strategy.recordSuccess(token);
-        return result;
-      } catch (error) {
-        const errorType =
-          (error as { status?: number }).status === 429 ? 'THROTTLING' : 'TRANSIENT';
-        token = await strategy.refreshRetryTokenForRetry(token, { errorType });
-        await new Promise((resolve) => setTimeout(resolve, token.getRetryDelay()));
-      }
-    }
-  };
 }
 
 const contenders: Record<string, SimulateOptions> = {
@@ -55,7 +36,7 @@ const contenders: Record<string, SimulateOptions> = {
       );
     },
   },
-  'AWS SDK': { createStrategy: awsStrategy },
+  'AWS SDK': { createStrategy: () => awsStrategy(new StandardRetryStrategy(3)) },
 };
 
 /** Calls lost, load and, if asked for, the 99th percentile, as means over the seeds. */
