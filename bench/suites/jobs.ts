@@ -1,5 +1,5 @@
 // Bulk jobs: in generated worlds beside other limiters, and what an item costs.
-import { AdaptiveRetryStrategy } from '@smithy/util-retry';
+import { AdaptiveRetryStrategy, DefaultRateLimiter } from '@smithy/util-retry';
 import Bottleneck from 'bottleneck';
 import * as cockatiel from 'cockatiel';
 import { createRetrier } from 'dasi';
@@ -46,6 +46,11 @@ function peer(create: (limit: Limit, dependency: Dependency) => Strategy) {
     createStrategy: () => create(limitOf(dependency), dependency),
   });
 }
+
+// It asks for waits of a nanosecond, which a real timer rounds up and a virtual one does not.
+Reflect.set(DefaultRateLimiter, 'setTimeoutFn', (callback: () => void, delay: number) =>
+  setTimeout(callback, Math.max(delay, 1)),
+);
 
 const contenders: Record<string, (dependency: Dependency) => SimulateOptions> = {
   'dasi, `mapSettled`': () => ({ map: true }),

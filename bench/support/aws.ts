@@ -1,10 +1,15 @@
-import type { StandardRetryStrategy } from '@smithy/util-retry';
 import type { Strategy } from 'dasi/simulate';
 
-type Methods = 'acquireInitialRetryToken' | 'refreshRetryTokenForRetry' | 'recordSuccess';
+interface AwsStrategy<Token> {
+  acquireInitialRetryToken(scope: string): Promise<Token>;
+  refreshRetryTokenForRetry(token: Token, info: { errorType: string }): Promise<Token>;
+  recordSuccess(token: Token): void;
+}
 
 /** Drives one of the AWS SDK's strategies the way its middleware does. */
-export function awsStrategy(strategy: Pick<StandardRetryStrategy, Methods>): Strategy {
+export function awsStrategy<Token extends { getRetryDelay(): number }>(
+  strategy: AwsStrategy<Token>,
+): Strategy {
   return async (operation) => {
     let token = await strategy.acquireInitialRetryToken('scope');
     for (;;) {
