@@ -66,7 +66,9 @@ const contenders: Record<string, (dependency: Dependency) => SimulateOptions> = 
     const queue = new PQueue(
       per ? { intervalCap: count, interval: Math.ceil(per), strict: true } : { concurrency: count },
     );
-    return (operation) => pRetry(() => queue.add(operation));
+    // While `Date.now()` is 0, as when virtual time starts, p-queue sets timers of 0 ms without end.
+    const started = new Promise((resolve) => setTimeout(resolve, 1));
+    return (operation) => started.then(() => pRetry(() => queue.add(operation)));
   }),
   Bottleneck: peer(({ count, per }) => {
     const limiter = new Bottleneck(per ? { minTime: per / count } : { maxConcurrent: count });
