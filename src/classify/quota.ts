@@ -103,8 +103,10 @@ export class QuotaReader {
     if (wasServed && sent.number > usage.newest.number) {
       const expected = Math.min(usage.level + rate * (sent.at - usage.newest.at), size);
       const served = Math.min(sent.number - usage.newest.number, this.#unanswered + 1);
+      // A request that was slow to arrive found more refill than expected, and looks free.
+      const used = Math.max(expected - remaining, usage.count ? (served * usage.cost) / 2 : 0);
       usage.count = Math.min(usage.count, SPAN) + served;
-      usage.cost += (expected - remaining - served * usage.cost) / usage.count;
+      usage.cost += (used - served * usage.cost) / usage.count;
       usage.level = remaining;
       usage.newest = sent;
       if (this.#usage.size >= MOST_BUCKETS) this.#usage.clear();
