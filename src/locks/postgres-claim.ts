@@ -2,7 +2,7 @@ import type { Pool, PoolClient } from 'pg';
 import type { ForeignError } from '../classify/foreign.ts';
 import { IN_FAILED_TRANSACTION, postgresTrouble } from '../providers/postgres.ts';
 import type { Loan } from '../sql/loan.ts';
-import { borrowClient } from '../sql/pg-client.ts';
+import { adoptPool } from '../sql/pg-client.ts';
 import { guardPgClient } from '../sql/postgres/client.ts';
 import * as sql from './postgres-statements.ts';
 import type { Claim, LockRequest } from './store.ts';
@@ -43,7 +43,7 @@ export class AdvisoryClaim implements Claim<{ client: PoolClient }> {
   }
 
   async take(): Promise<number | undefined> {
-    this.loan = await borrowClient(this.pool, undefined, (error) => this.onBreak?.(error));
+    this.loan = await adoptPool(this.pool).borrow(undefined, (error) => this.onBreak?.(error));
     const answer = this.ended ? '' : await ask(this.client, sql.take(this.key, this.request.ttl));
     if (!answer) return void this.loan.giveBack();
     const [token, pid, ...idleLimits] = answer.split(' ');

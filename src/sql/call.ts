@@ -1,7 +1,7 @@
 import type { Schedule } from '../backoff/schedule.ts';
 import { diagnoseAs, withVerdict } from '../classify/classify.ts';
 import type { Diagnosis } from '../classify/diagnosis.ts';
-import { findInCauses } from '../classify/foreign.ts';
+import { findInWrapped } from '../providers/sql.ts';
 import type { Adapter } from '../retry/adapter.ts';
 import type { Attempt } from '../retry/attempt.ts';
 import { enableScopes } from '../retry/scope.ts';
@@ -67,10 +67,14 @@ export class SqlCall<Client, T> implements Adapter<T>, SqlWork {
 
   diagnose(error: unknown): Diagnosis {
     const { driver, connectionFailures } = this;
-    const isLost = !!findInCauses(error, (link) => connectionFailures.has(link));
+    const trouble = driver.troubleOf(error);
+    // An ORM may copy the driver's error, and not keep it.
+    const isLost =
+      !!findInWrapped(error, (link) => connectionFailures.has(link)) ||
+      (!!trouble && !!connectionFailures.size);
     const diagnosis = diagnoseAs(error, isLost);
     if (this.isInDoubt) return withVerdict(diagnosis, 'unsafe', error);
-    if (driver.troubleOf(error) === 'conflict') {
+    if (trouble === 'conflict') {
       return {
         ...diagnosis,
         retryable: true,

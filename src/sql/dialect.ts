@@ -27,6 +27,8 @@ export type Submit = <T>(sql: string, send: (effect: Effect) => Promise<T>) => P
 export interface OpenTransaction<Client> {
   /** The client that the callback gets. Its statements all go through `submit`. */
   guard(submit: Submit): Client;
+  /** Runs a statement of dasi's own, and gives the driver's result. */
+  send(sql: string): Promise<unknown>;
   /** Does what must come before COMMIT. A failure here leaves no doubt. */
   prepareToCommit(): Promise<void> | undefined;
   commit(): Promise<void>;

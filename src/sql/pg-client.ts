@@ -1,6 +1,16 @@
 import type { Pool, PoolClient } from 'pg';
-import { check } from '../retry/rules.ts';
-import { borrow, createLoan, type Loan } from './loan.ts';
+import { check, refuse } from '../retry/rules.ts';
+import { CLEANUP_LIMIT } from './cleanup.ts';
+import { createLoan, Lender, type Loan, type OnLost } from './loan.ts';
+import { cancelStatement } from './postgres/cancel.ts';
+
+/** What pg does not declare of its pool. */
+interface PoolInternals {
+  Client?: { Query?: { prototype: object } };
+  _clients?: (PoolClient & { _connecting?: boolean })[];
+}
+
+const lenders = new WeakMap<Pool, Lender<PoolClient>>();
 
 function ignore(): void {}
 
@@ -8,29 +18,24 @@ function ignore(): void {}
  * Checks that `pool` is a pg Pool, and keeps it from crashing the process when an idle client's
  * connection dies. The pool has dropped that client by then, so there is nothing more to do.
  */
-export function adoptPool(pool: Pool): void {
+export function adoptPool(pool: Pool): Lender<PoolClient> {
   check('the pool', pool, [(value) => 'totalCount' in Object(value), 'a pg Pool']);
+  const query = (pool as PoolInternals).Client?.Query?.prototype;
+  if (query && !('handleDataRow' in query)) refuse('pg-native is not supported; use pg.Pool');
   if (!pool.listeners('error').includes(ignore)) pool.on('error', ignore);
-}
-
-/**
- * Borrows a client from an adopted pool, or rejects with the reason if `signal` aborts first.
- * `onLost` is called, perhaps more than once, if the connection fails before the loan ends.
- */
-export function borrowClient(
-  pool: Pool,
-  signal: AbortSignal | undefined,
-  onLost: (error: Error) => void,
-): Promise<Loan<PoolClient>> {
-  const request = (): Promise<Loan<PoolClient>> =>
-    new Promise((resolve, reject) => {
-      // With a promise, an 'error' event could come before there was a listener for it.
-      pool.connect((error, client) => (client ? resolve(lend(client, onLost)) : reject(error)));
+  const lender =
+    lenders.get(pool) ??
+    new Lender<PoolClient>({
+      size: pool.options.max,
+      request: (done) => pool.connect(done),
+      lend: (client, onLost) => lend(pool, client, onLost),
+      onAbandoned: () => dropHungConnections(pool),
     });
-  return borrow(request, signal);
+  lenders.set(pool, lender);
+  return lender;
 }
 
-function lend(client: PoolClient, onLost: (error: Error) => void): Loan<PoolClient> {
+function lend(pool: Pool, client: PoolClient, onLost: OnLost): Loan<PoolClient> {
   client.on('error', onLost);
   return createLoan(
     client,
@@ -40,5 +45,19 @@ function lend(client: PoolClient, onLost: (error: Error) => void): Loan<PoolClie
       // The pool waits for the server to hang up, which over a dead link it never does.
       client.connection?.stream.destroy();
     },
+    () => cancelStatement(pool, client),
   );
+}
+
+const watched = new WeakSet<PoolClient>();
+
+/** By default pg waits for ever to connect, so a link that was silent once would fill the pool. */
+function dropHungConnections(pool: Pool): void {
+  if (pool.options.connectionTimeoutMillis) return;
+  for (const client of (pool as PoolInternals)._clients ?? []) {
+    if (!client._connecting || watched.has(client)) continue;
+    watched.add(client);
+    const drop = (): unknown => client._connecting && client.connection.stream.destroy();
+    setTimeout(drop, CLEANUP_LIMIT).unref();
+  }
 }

@@ -35,6 +35,8 @@ export class Session<Client> {
   private readonly driver: Driver<Client>;
   /** The attempt's signal, if anything can abort it. */
   private readonly signal: AbortSignal | undefined;
+  /** Statements and streams that the server may be running. */
+  private running = 0;
   private loan: Loan<Client> | undefined;
   /** Why the connection is gone. */
   private end: { reason: unknown } | undefined;
@@ -73,14 +75,18 @@ export class Session<Client> {
   /** Talks to the server. One exchange may be under way at a time. */
   async exchange<T>(send: (client: Client) => T | PromiseLike<T>): Promise<T> {
     this.throwIfEnded();
+    this.running++;
     try {
       return await new Promise<T>((resolve, reject) => {
         this.rejectPending = reject;
         Promise.resolve(send(this.client)).then(resolve, reject);
       });
     } catch (error) {
-      if (this.spoilsConnection(error)) this.lose(error);
+      if (isDriverTimeout(error)) this.cancel(error);
+      else if (this.spoilsConnection(error)) this.lose(error);
       throw error;
+    } finally {
+      this.running--;
     }
   }
 
@@ -100,11 +106,17 @@ export class Session<Client> {
     });
   }
 
-  /** Takes in the failure of a cursor or a stream, which talks to the server by itself. */
-  streamFailed(error: unknown): void {
-    if (this.spoilsConnection(error)) this.lose(error);
-    // Without its connection a stream may never end, and nor would the callback that reads it.
-    if (this.end) this.abandonCallback?.(this.end.reason);
+  /** Follows a cursor or a stream, which talks to the server by itself. Never rejects. */
+  async follow(stream: Promise<void>): Promise<void> {
+    this.running++;
+    try {
+      await stream;
+    } catch (error) {
+      if (this.spoilsConnection(error)) this.lose(error);
+      // Without its connection a stream may never end, and nor would the callback that reads it.
+      if (this.end) this.abandonCallback?.(this.end.reason);
+    }
+    this.running--;
   }
 
   /** Whether `error` is the server's word that it did not apply what it was sent. */
@@ -138,8 +150,14 @@ export class Session<Client> {
     this.stopWatching?.();
     // A callback that outlives its attempt has lost its connection, so it can be left to run.
     this.abandonCallback?.(reason);
-    if (!this.grace) this.lose(reason);
-    else this.stopWatching = this.call.policy.clock.schedule(() => this.lose(reason), this.grace);
+    if (!this.grace) this.cancel(reason);
+    else this.stopWatching = this.call.policy.clock.schedule(() => this.cancel(reason), this.grace);
+  }
+
+  /** `lose`, after asking the server to stop whatever it is running. */
+  private cancel(reason: unknown): void {
+    if (this.running) this.loan?.cancel(this.call.policy.clock);
+    this.lose(reason);
   }
 
   private spoilsConnection(error: unknown): boolean {
@@ -151,8 +169,14 @@ export class Session<Client> {
   }
 }
 
+/** Whether pg or mysql2 has stopped waiting for a statement, which neither of them cancels. */
+function isDriverTimeout(error: unknown): boolean {
+  const { code, message } = Object(error);
+  return code === 'PROTOCOL_SEQUENCE_TIMEOUT' || message === 'Query read timeout';
+}
+
 /** Whether the server is hanging up, in mysql2's words or in pg's. */
-function isFatal(error: unknown): boolean {
+export function isFatal(error: unknown): boolean {
   const { fatal, severity } = Object(error);
   return fatal === true || severity === 'FATAL' || severity === 'PANIC';
 }

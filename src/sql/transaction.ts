@@ -1,7 +1,8 @@
 import type { AttemptContext } from '../retry/options.ts';
 import { cleansUp } from './cleanup.ts';
-import type { Dialect, OpenTransaction } from './dialect.ts';
+import type { Dialect, Effect, OpenTransaction } from './dialect.ts';
 import { CommitUnknownError } from './errors.ts';
+import { InnerTransactions } from './inner-transactions.ts';
 import { GRACE, wasCommitted } from './inquiry.ts';
 import type { Session } from './session.ts';
 import { StatementQueue } from './statement-queue.ts';
@@ -21,13 +22,18 @@ export async function transact<Client, T>(
   const { call } = session;
   const transaction = await dialect.begin(session, call.policy);
   const statements = new StatementQueue(dialect);
+  const inner = new InnerTransactions(call.policy);
   try {
-    const client = transaction.guard((sql, send) => {
+    const client = transaction.guard(<R>(sql: string, send: (effect: Effect) => Promise<R>) => {
+      const savepoint = inner.translate(sql);
+      if (savepoint)
+        return statements.submit(savepoint, () => transaction.send(savepoint) as Promise<R>);
       call.noteStatement(sql);
       return statements.submit(sql, send);
     });
     const value = await session.waitFor(callback(client, session.attempt.context));
     await statements.finish();
+    if (inner.problem) throw new Error(`dasi: ${inner.problem}`);
     await transaction.prepareToCommit();
     statements.throwIfVetoed();
     await commit(dialect, session, transaction);

@@ -1,6 +1,7 @@
 import { retryInfo } from 'dasi';
 import { CommitUnknownError, wrapPool } from 'dasi/mysql';
 import { expect, onTestFinished, test, vi } from 'vitest';
+import { waitFor } from '../support/process.ts';
 import { deadlock, deferred, failureOf, MARIADB, note, useDatabase } from './engines.ts';
 
 const lab = useDatabase(MARIADB);
@@ -114,7 +115,7 @@ test.each([
   ['SET autocommit', (connection) => connection.query('SET @@autocommit = 1')],
   ['commit()', (connection) => connection.commit()],
   ['rollback()', (connection) => connection.rollback()],
-  ['beginTransaction()', (connection) => connection.beginTransaction()],
+  ['beginTransaction() alone', (connection) => connection.beginTransaction()],
 ])('%s is refused in a transaction, which is rolled back', async (_, misstep) => {
   const call = lab.db().transaction(async (connection) => {
     await connection.query(note(1));
@@ -200,5 +201,5 @@ test("mysql2's own timeout costs the connection, and is unsafe for query", async
   const pool = lab.pool(1);
   const error = await failureOf(lab.db({}, pool).query({ sql: 'DO SLEEP(3)', timeout: 20 }));
   expect([error.code, retryInfo(error).reason]).toEqual(['PROTOCOL_SEQUENCE_TIMEOUT', 'unsafe']);
-  expect(MARIADB.size(pool)).toBe(0);
+  await waitFor('its end', () => !MARIADB.size(pool));
 });

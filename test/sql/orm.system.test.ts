@@ -32,11 +32,9 @@ describe.each(ENGINES)('$name', (engine) => {
       expect([rows, db.stats().retries]).toEqual([[{ id: 1 }], 1]);
     });
 
-    test('cannot begin a transaction of its own', async () => {
-      const call = lab
-        .db()
-        .transaction((client) => kyselyOn(client).transaction().execute(addNote));
-      await expect(call).rejects.toThrow(/must not begin or end/);
+    test('can begin a transaction of its own', async () => {
+      await lab.db().transaction((client) => kyselyOn(client).transaction().execute(addNote));
+      expect(await lab.notes()).toEqual([1]);
     });
   });
 

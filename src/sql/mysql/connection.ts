@@ -1,6 +1,7 @@
 import type { FieldPacket, Pool, PoolConnection, PreparedStatementInfo } from 'mysql2/promise';
 import { guardClient } from '../guard.ts';
-import { borrow, createLoan, type Loan } from '../loan.ts';
+import { createLoan, Lender, type Loan, type OnLost } from '../loan.ts';
+import { killStatement, lastSent } from './kill.ts';
 import { type Statement, snapshot, textOf } from './statement.ts';
 
 /** Runs a statement in its turn. */
@@ -9,15 +10,16 @@ type Run = <T>(sql: string, exchange: () => Promise<T>) => Promise<T>;
 /** `connection` is the callback API underneath, whose statements would go unguarded. */
 const FORBIDDEN = ['connection', 'connect', 'changeUser', 'reset', 'pause', 'end', 'destroy'];
 
-export function borrowConnection(
-  pool: Pool,
-  signal: AbortSignal | undefined,
-  onLost: (error: Error) => void,
-): Promise<Loan<PoolConnection>> {
-  return borrow(async () => lend(await pool.getConnection(), onLost), signal);
+export function lenderOf(pool: Pool): Lender<PoolConnection> {
+  const { config } = (pool.pool ?? {}) as { config?: { connectionLimit?: number } };
+  return new Lender({
+    size: config?.connectionLimit || Infinity,
+    request: (done) => void pool.getConnection().then((client) => done(undefined, client), done),
+    lend: (client, onLost) => lend(pool, client, onLost),
+  });
 }
 
-function lend(client: PoolConnection, onLost: (error: Error) => void): Loan<PoolConnection> {
+function lend(pool: Pool, client: PoolConnection, onLost: OnLost): Loan<PoolConnection> {
   const { connection } = client;
   connection.on('error', onLost);
   return createLoan(
@@ -31,6 +33,7 @@ function lend(client: PoolConnection, onLost: (error: Error) => void): Loan<Pool
       // That only half-closes the socket, which over a dead link would stay open.
       (connection as { stream?: { destroy?(): void } }).stream?.destroy?.();
     },
+    () => killStatement(pool, client),
   );
 }
 
@@ -39,11 +42,13 @@ function lend(client: PoolConnection, onLost: (error: Error) => void): Loan<Pool
  * It is their largest cost, and would show only dasi's frames. This records one on failure.
  */
 export async function send<Result>(
-  { connection }: PoolConnection,
+  client: PoolConnection,
   method: 'query' | 'execute',
   statement: Statement,
   values?: unknown,
 ): Promise<[Result, FieldPacket[]]> {
+  const { connection } = client;
+  lastSent.set(client, typeof statement === 'string' ? statement : statement.sql);
   try {
     return await new Promise((resolve, reject) => {
       const done = (error: unknown, result: Result, fields: FieldPacket[]): void =>
@@ -72,7 +77,11 @@ export function guardConnection(client: PoolConnection, run: Run): PoolConnectio
     async prepare(statement: Statement): Promise<PreparedStatementInfo> {
       const prepared = await run('', () => client.prepare(statement));
       return {
-        execute: (values) => run(textOf(statement), () => prepared.execute(values)),
+        execute: (values) =>
+          run(textOf(statement), () => {
+            lastSent.set(client, textOf(statement));
+            return prepared.execute(values);
+          }),
         close: () => run('', () => prepared.close()),
       };
     },

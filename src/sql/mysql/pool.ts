@@ -3,7 +3,7 @@ import { mysqlTrouble, readMysql } from '../../providers/mysql.ts';
 import { check, type Rule, refuse } from '../../retry/rules.ts';
 import { createDatabase, type Database } from '../database.ts';
 import type { QueryOptions, WrapPoolOptions } from '../options.ts';
-import { borrowConnection, send } from './connection.ts';
+import { lenderOf, send } from './connection.ts';
 import { effectOf } from './effect.ts';
 import { type Statement, textOf } from './statement.ts';
 import { begin, isInTransaction } from './transaction.ts';
@@ -38,9 +38,10 @@ const POOL: Rule = [
  */
 export function wrapPool<F = never>(pool: Pool, options?: WrapPoolOptions<F>): MysqlDatabase<F> {
   check('the pool', pool, POOL);
+  const lender = lenderOf(pool);
   const { statement, ...database } = createDatabase<PoolConnection, F>(
     {
-      borrow: (signal, onLost) => borrowConnection(pool, signal, onLost),
+      borrow: (signal, onLost) => lender.borrow(signal, onLost),
       troubleOf: mysqlTrouble,
       read: readMysql,
       effectOf,

@@ -49,6 +49,10 @@ class MysqlTransaction implements OpenTransaction<PoolConnection> {
     );
   }
 
+  send(sql: string): Promise<unknown> {
+    return this.run('atomic', () => send(this.session.client, 'query', sql));
+  }
+
   prepareToCommit(): Promise<void> | undefined {
     return this.unchecked && this.checkSurvived(this.unchecked.error);
   }

@@ -26,7 +26,12 @@ export interface Server extends Run {
 /** Times go as bytes, which no `TimeZone` or `DateStyle` changes. */
 const STARTED_AT = 'timestamptz_send(pg_postmaster_start_time())';
 const RUN = `${STARTED_AT}, timestamptz_send(pg_stat_get_bgwriter_stat_reset_time())`;
-const RUN_AND_LINEAGE = `${RUN}, (pg_control_system()).system_identifier, left(pg_walfile_name(pg_current_wal_lsn()), 8)`;
+/**
+ * Any position's file name starts with the timeline. Aurora has no such files and a standby will not
+ * name one, so the subquery keeps the planner from making the call ahead of time.
+ */
+const TIMELINE = `CASE WHEN to_regproc('aurora_version') IS NULL THEN left(pg_walfile_name((SELECT '1/1'::pg_lsn)), 8) END`;
+const RUN_AND_LINEAGE = `${RUN}, (pg_control_system()).system_identifier, ${TIMELINE}`;
 
 const PROBE = 'SELECT pg_current_xact_id()';
 

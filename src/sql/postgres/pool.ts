@@ -11,7 +11,7 @@ import { postgresTrouble, readPostgres } from '../../providers/postgres.ts';
 import { check, type Rule } from '../../retry/rules.ts';
 import { createDatabase, type Database } from '../database.ts';
 import type { QueryOptions, WrapPoolOptions } from '../options.ts';
-import { adoptPool, borrowClient } from '../pg-client.ts';
+import { adoptPool } from '../pg-client.ts';
 import { textOf } from './client.ts';
 import { effectOf } from './effect.ts';
 import { isSubmittable } from './submittable.ts';
@@ -54,10 +54,10 @@ const VALUES: Rule = [
  * await db.transaction((client) => client.query(sql, values), { isolation: 'serializable' });
  */
 export function wrapPool<F = never>(pool: Pool, options?: WrapPoolOptions<F>): PostgresDatabase<F> {
-  adoptPool(pool);
+  const lender = adoptPool(pool);
   const { statement, ...database } = createDatabase<PoolClient, F>(
     {
-      borrow: (signal, onLost) => borrowClient(pool, signal, onLost),
+      borrow: (signal, onLost) => lender.borrow(signal, onLost),
       troubleOf: postgresTrouble,
       read: readPostgres,
       effectOf,

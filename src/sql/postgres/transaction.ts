@@ -55,12 +55,14 @@ class PostgresTransaction implements OpenTransaction<PoolClient> {
       this.session.client,
       (statement, send) => submit(textOf(statement.sql), () => this.run(statement, send)),
       (end) => {
-        this.stream = end.catch((error) => {
-          this.noteFailure(error);
-          this.session.streamFailed(error);
-        });
+        end.catch((error) => this.noteFailure(error));
+        this.stream = this.session.follow(end);
       },
     );
+  }
+
+  send(sql: string, values?: unknown[]): Promise<QueryResult> {
+    return this.run({ sql, values }, () => this.session.client.query(sql, values));
   }
 
   async prepareToCommit(): Promise<void> {
