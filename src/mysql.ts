@@ -1,4 +1,5 @@
 export { CommitUnknownError, RolledBackError } from './sql/errors.ts';
+export { wrapTransaction } from './sql/mysql/orm.ts';
 export { type MysqlDatabase, wrapPool } from './sql/mysql/pool.ts';
 export type {
   IsolationLevel,
@@ -6,4 +7,5 @@ export type {
   TransactionOptions,
   WrapPoolOptions,
 } from './sql/options.ts';
+export type { RunTransaction, WrappedTransaction, WrapTransactionOptions } from './sql/orm/wrap.ts';
 export type { TransactionCallback } from './sql/transaction.ts';

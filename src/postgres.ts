@@ -6,5 +6,7 @@ export type {
   TransactionOptions,
   WrapPoolOptions,
 } from './sql/options.ts';
+export type { RunTransaction, WrappedTransaction, WrapTransactionOptions } from './sql/orm/wrap.ts';
+export { wrapTransaction } from './sql/postgres/orm.ts';
 export { type PostgresDatabase, wrapPool } from './sql/postgres/pool.ts';
 export type { TransactionCallback } from './sql/transaction.ts';

@@ -51,6 +51,9 @@ export function findInWrapped<R>(
 /** ORMs' own words for a failure, by the error's `name`, `code` or `kind`. */
 const BY_ORM_LABEL = new Map<unknown, Trouble>([
   ['SequelizeConnectionAcquireTimeoutError', 'unavailable'],
+  // TypeORM lets go of a connection that fails between two statements.
+  ['QueryRunnerAlreadyReleasedError', 'lost'],
+  ['QueryRunnerProviderAlreadyReleasedError', 'lost'],
   ['P2034', 'conflict'], // Prisma, as are the next five
   ['TransactionWriteConflict', 'conflict'],
   ['P2024', 'unavailable'],

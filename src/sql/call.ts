@@ -8,7 +8,7 @@ import { enableScopes } from '../retry/scope.ts';
 import type { Write } from '../retry/write.ts';
 import type { SqlPolicy } from './options.ts';
 import { isPlainRead } from './scan.ts';
-import { type Driver, Session, type SqlWork } from './session.ts';
+import { type Driver, type ErrorReader, Session, type SqlWork } from './session.ts';
 
 enableScopes();
 
@@ -67,24 +67,28 @@ export class SqlCall<Client, T> implements Adapter<T>, SqlWork {
 
   diagnose(error: unknown): Diagnosis {
     const { driver, connectionFailures } = this;
-    const trouble = driver.troubleOf(error);
     // An ORM may copy the driver's error, and not keep it.
     const isLost =
       !!findInWrapped(error, (link) => connectionFailures.has(link)) ||
-      (!!trouble && !!connectionFailures.size);
-    const diagnosis = diagnoseAs(error, isLost);
-    if (this.isInDoubt) return withVerdict(diagnosis, 'unsafe', error);
-    if (trouble === 'conflict') {
-      return {
-        ...diagnosis,
-        retryable: true,
-        health: 'unknown',
-        schedule: conflictSchedule(this.policy),
-      };
-    }
-    const isAnswer = !isLost && driver.read(error)?.outcome === 'permanent';
-    return isAnswer ? { ...diagnosis, health: 'well' } : diagnosis;
+      (!!connectionFailures.size && !!driver.troubleOf(error));
+    if (this.isInDoubt) return withVerdict(diagnoseAs(error, isLost), 'unsafe', error);
+    return diagnoseUnapplied(driver, this.policy, error, isLost);
   }
+}
+
+/** The diagnosis of work that was not committed. `isLost` says that `error` cost it its connection. */
+export function diagnoseUnapplied(
+  reader: ErrorReader,
+  policy: Schedule,
+  error: unknown,
+  isLost: boolean,
+): Diagnosis {
+  const diagnosis = diagnoseAs(error, isLost);
+  if (reader.troubleOf(error) === 'conflict') {
+    return { ...diagnosis, retryable: true, health: 'unknown', schedule: conflictSchedule(policy) };
+  }
+  const isAnswer = !isLost && reader.read(error)?.outcome === 'permanent';
+  return isAnswer ? { ...diagnosis, health: 'well' } : diagnosis;
 }
 
 /**

@@ -1,16 +1,20 @@
 import type { Reading } from '../providers/classifier.ts';
-import type { Trouble } from '../providers/sql.ts';
+import { findInWrapped, type Trouble } from '../providers/sql.ts';
 import { onAbort } from '../retry/abort.ts';
 import type { Attempt } from '../retry/attempt.ts';
 import { RolledBackError } from './errors.ts';
 import type { Loan } from './loan.ts';
 import type { SqlPolicy } from './options.ts';
 
-/** What a session needs of a database's driver. */
-export interface Driver<Client> {
-  borrow(signal: AbortSignal | undefined, onLost: (error: Error) => void): Promise<Loan<Client>>;
+/** Knows one database's errors. */
+export interface ErrorReader {
   troubleOf(error: unknown): Trouble | undefined;
   read(error: unknown): Reading | undefined;
+}
+
+/** What a session needs of a database's driver. */
+export interface Driver<Client> extends ErrorReader {
+  borrow(signal: AbortSignal | undefined, onLost: (error: Error) => void): Promise<Loan<Client>>;
 }
 
 /** The call that a session is an attempt of. */
@@ -123,9 +127,7 @@ export class Session<Client> {
   isRefusal(error: unknown): boolean {
     // A caller can abort with any reason, even another statement's error.
     if (this.signal?.aborted && error === this.signal.reason) return false;
-    if (error instanceof RolledBackError) return true;
-    const outcome = this.driver.read(error)?.outcome;
-    return outcome === 'not-applied' || (outcome === 'permanent' && !isFatal(error));
+    return error instanceof RolledBackError || isRefusal(this.driver, error);
   }
 
   /** Destroys the connection, over an error that a new one may cure. */
@@ -169,6 +171,12 @@ export class Session<Client> {
   }
 }
 
+/** Whether `error` says that the server did not apply the statement that raised it. */
+export function isRefusal(reader: ErrorReader, error: unknown): boolean {
+  const outcome = reader.read(error)?.outcome;
+  return outcome === 'not-applied' || (outcome === 'permanent' && !findInWrapped(error, isFatal));
+}
+
 /** Whether pg or mysql2 has stopped waiting for a statement, which neither of them cancels. */
 function isDriverTimeout(error: unknown): boolean {
   const { code, message } = Object(error);
@@ -176,7 +184,7 @@ function isDriverTimeout(error: unknown): boolean {
 }
 
 /** Whether the server is hanging up, in mysql2's words or in pg's. */
-export function isFatal(error: unknown): boolean {
+function isFatal(error: unknown): boolean {
   const { fatal, severity } = Object(error);
   return fatal === true || severity === 'FATAL' || severity === 'PANIC';
 }
