@@ -1,9 +1,12 @@
-export { CommitUnknownError, RolledBackError } from './sql/errors.ts';
+export { CommitUnknownError, KeyReusedError, RolledBackError } from './sql/errors.ts';
+export type { Jsonified } from './sql/keys/json.ts';
 export { wrapTransaction } from './sql/mysql/orm.ts';
 export { type MysqlDatabase, wrapPool } from './sql/mysql/pool.ts';
 export type {
   IsolationLevel,
+  KeyedTransactionOptions,
   QueryOptions,
+  TransactionKey,
   TransactionOptions,
   WrapPoolOptions,
 } from './sql/options.ts';

@@ -1,8 +1,11 @@
 export * from './locks/postgres.ts';
-export { CommitUnknownError, RolledBackError } from './sql/errors.ts';
+export { CommitUnknownError, KeyReusedError, RolledBackError } from './sql/errors.ts';
+export type { Jsonified } from './sql/keys/json.ts';
 export type {
   IsolationLevel,
+  KeyedTransactionOptions,
   QueryOptions,
+  TransactionKey,
   TransactionOptions,
   WrapPoolOptions,
 } from './sql/options.ts';

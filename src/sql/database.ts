@@ -4,12 +4,17 @@ import { check, FUNCTION, refuse } from '../retry/rules.ts';
 import { Traffic, type TrafficControls } from '../traffic/traffic.ts';
 import { SqlCall } from './call.ts';
 import type { Dialect } from './dialect.ts';
+import type { Jsonified } from './keys/json.ts';
+import { KeyedCall } from './keys/keyed.ts';
+import { Sweeper } from './keys/sweeper.ts';
 import {
+  type KeyedTransactionOptions,
   POOL_RULES,
   QUERY_RULES,
   type QueryOptions,
   type SqlPolicy,
   TRANSACTION_RULES,
+  type TransactionKey,
   type TransactionOptions,
   type WrapPoolOptions,
 } from './options.ts';
@@ -19,6 +24,14 @@ import { type TransactionCallback, transact } from './transaction.ts';
 /** What every wrapped pool has. `F` is the result of its `fallback`. */
 export interface Database<Client, F = never> extends TrafficControls {
   /**
+   * With a `key`, the transaction is applied exactly once, whichever process calls and however
+   * often. Every caller gets the first one's result, as JSON returns it.
+   */
+  transaction<T, G = F>(
+    callback: TransactionCallback<Client, T>,
+    options: KeyedTransactionOptions<G> & { key: TransactionKey },
+  ): Promise<Jsonified<T> | NoInfer<G>>;
+  /**
    * Runs `callback` in a transaction, and commits when it returns. A conflict, a lost or read-only
    * connection or `attemptTimeout` runs the whole callback again; any other error is thrown at
    * once. The transaction is applied at most once: if that is in doubt, the call rejects with
@@ -26,8 +39,13 @@ export interface Database<Client, F = never> extends TrafficControls {
    */
   transaction<T, G = F>(
     callback: TransactionCallback<Client, T>,
-    options?: TransactionOptions<G>,
+    options?: TransactionOptions<G> & { key?: undefined },
   ): Promise<T | NoInfer<G>>;
+  /** As above, for a `key` that may be `undefined`. */
+  transaction<T, G = F>(
+    callback: TransactionCallback<Client, T>,
+    options?: KeyedTransactionOptions<G>,
+  ): Promise<T | Jsonified<T> | NoInfer<G>>;
 }
 
 /** A `Database`, and the means for a driver's wrapper to add methods with that driver's types. */
@@ -45,10 +63,31 @@ export function createDatabase<Client, F>(
 ): DatabaseParts<Client, F> {
   const base = resolvePolicy<SqlPolicy>(DEFAULT_POLICY, options, POOL_RULES);
   const traffic = new Traffic(base);
+  const sweeper = new Sweeper(dialect);
+
+  async function keyed(
+    callback: TransactionCallback<Client, unknown>,
+    policy: SqlPolicy,
+  ): Promise<unknown> {
+    const call = new KeyedCall(dialect, policy, callback);
+    const { fallback } = policy;
+    // A fallback stands in for work that was not done, and this may have been.
+    const unlessUnsettled: typeof fallback =
+      fallback &&
+      ((error, info) => (call.isUnsettled ? Promise.reject(error) : fallback(error, info)));
+    const value = await execute(call, { ...policy, fallback: unlessUnsettled }, traffic);
+    await sweeper.sweepIfDue(policy, call.entry.ttl);
+    return value;
+  }
+
   return {
-    async transaction(callback, overrides) {
+    async transaction(
+      callback: TransactionCallback<Client, unknown>,
+      overrides?: KeyedTransactionOptions<unknown>,
+    ) {
       check('the callback', callback, FUNCTION);
       const policy = resolvePolicy(base, overrides, TRANSACTION_RULES);
+      if (policy.key) return await keyed(callback, policy);
       const call = new SqlCall(dialect, policy, (session) => transact(dialect, session, callback));
       return await execute(call, policy, traffic);
     },

@@ -1,3 +1,4 @@
+import type { KeyTable } from './keys/table.ts';
 import type { TransactionMode } from './options.ts';
 import type { Driver, Session } from './session.ts';
 
@@ -14,7 +15,10 @@ export type Effect = 'atomic' | 'piecemeal' | 'opaque' | 'committing' | 'control
 
 /** Everything in which one database and its driver differ from another. */
 export interface Dialect<Client> extends Driver<Client> {
+  readonly keys: KeyTable;
   effectOf(sql: string): Effect;
+  /** Runs SQL of dasi's own outside any transaction. */
+  query(client: Client, sql: string): Promise<unknown>;
   begin(session: Session<Client>, mode: TransactionMode): Promise<OpenTransaction<Client>>;
   /** For a database on which a procedure or a script can leave a transaction open. */
   isInTransaction?(session: Session<Client>): Promise<boolean>;
@@ -27,8 +31,8 @@ export type Submit = <T>(sql: string, send: (effect: Effect) => Promise<T>) => P
 export interface OpenTransaction<Client> {
   /** The client that the callback gets. Its statements all go through `submit`. */
   guard(submit: Submit): Client;
-  /** Runs a statement of dasi's own, and gives the driver's result. */
-  send(sql: string): Promise<unknown>;
+  /** Runs a statement of dasi's own, and gives the driver's result. Rows are arrays of text. */
+  send(sql: string, values?: unknown[]): Promise<unknown>;
   /** Does what must come before COMMIT. A failure here leaves no doubt. */
   prepareToCommit(): Promise<void> | undefined;
   commit(): Promise<void>;

@@ -1,6 +1,6 @@
 /**
- * The transaction may or may not have been committed, and there is no way to find out. It is not
- * run again, by this call or by any dasi call around it. `cause` is what went wrong.
+ * The transaction may or may not have been committed, and there is no way to find out. Unless it
+ * has a key, no dasi call runs it again. `cause` is what went wrong.
  */
 export class CommitUnknownError extends Error {
   override name = 'CommitUnknownError';
@@ -16,5 +16,14 @@ export class RolledBackError extends Error {
 
   constructor(cause: unknown) {
     super('The transaction was rolled back, because one of its statements failed', { cause });
+  }
+}
+
+/** The transaction's `key` has been used with another `fingerprint`. The work has not run. */
+export class KeyReusedError extends Error {
+  override name = 'KeyReusedError';
+
+  constructor() {
+    super('The key has already been used with a different fingerprint');
   }
 }

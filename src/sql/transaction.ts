@@ -13,17 +13,33 @@ export type TransactionCallback<Client, T> = (
   context: AttemptContext,
 ) => T | PromiseLike<T>;
 
+/** Keeps a record of a transaction inside it, so that a later run can find that it was committed. */
+export interface Ledger<Client> {
+  /** Comes first. Gives the value of an earlier run, if one was committed. */
+  claim(transaction: OpenTransaction<Client>): Promise<{ value: unknown } | undefined>;
+  /** Comes last. Gives `value` as later runs will get it. */
+  store(transaction: OpenTransaction<Client>, value: unknown): Promise<unknown>;
+  /** Set when only a later run can tell what became of a COMMIT. */
+  isUnsettled: boolean;
+}
+
 /** One attempt at a transaction, on any database. */
 export async function transact<Client, T>(
   dialect: Dialect<Client>,
   session: Session<Client>,
   callback: TransactionCallback<Client, T>,
+  ledger?: Ledger<Client>,
 ): Promise<T> {
   const { call } = session;
   const transaction = await dialect.begin(session, call.policy);
   const statements = new StatementQueue(dialect);
   const inner = new InnerTransactions(call.policy);
   try {
+    const earlier = ledger && (await ledger.claim(transaction));
+    if (earlier) {
+      if (!(await cleansUp(transaction.rollBack(), call.policy.clock))) session.destroy(undefined);
+      return earlier.value as T;
+    }
     const client = transaction.guard(<R>(sql: string, send: (effect: Effect) => Promise<R>) => {
       const savepoint = inner.translate(sql);
       if (savepoint)
@@ -31,12 +47,13 @@ export async function transact<Client, T>(
       call.noteStatement(sql);
       return statements.submit(sql, send);
     });
-    const value = await session.waitFor(callback(client, session.attempt.context));
+    let value = await session.waitFor(callback(client, session.attempt.context));
     await statements.finish();
     if (inner.problem) throw new Error(`dasi: ${inner.problem}`);
     await transaction.prepareToCommit();
+    if (ledger) value = (await ledger.store(transaction, value)) as Awaited<T>;
     statements.throwIfVetoed();
-    await commit(dialect, session, transaction);
+    await commit(dialect, session, transaction, ledger);
     return value;
   } catch (error) {
     const rollingBack = statements.abandon(error).then(() => transaction.rollBack());
@@ -47,11 +64,12 @@ export async function transact<Client, T>(
   }
 }
 
-/** Returns if the transaction is committed. Leaves `mayHaveApplied` set unless it surely is not. */
+/** Returns if the transaction is committed. Leaves `mayHaveApplied` set unless a rerun is safe. */
 async function commit<Client>(
   dialect: Dialect<Client>,
   session: Session<Client>,
   transaction: OpenTransaction<Client>,
+  ledger: Ledger<Client> | undefined,
 ): Promise<void> {
   const { call } = session;
   session.throwIfEnded();
@@ -68,7 +86,8 @@ async function commit<Client>(
     session.destroy(error);
     const committed =
       transaction.inquire && (await wasCommitted(dialect, session, transaction.inquire));
-    call.mayHaveApplied = committed !== false;
+    if (ledger) ledger.isUnsettled = committed === undefined;
+    call.mayHaveApplied = ledger ? !!committed : committed !== false;
     if (!committed) throw error;
   }
 }

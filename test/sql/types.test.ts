@@ -1,5 +1,5 @@
 // The compiler is what checks these: `tsc` includes this file.
-import { wrapTransaction } from 'dasi/postgres';
+import { type PostgresDatabase, wrapTransaction } from 'dasi/postgres';
 import type { NodePgDatabase } from 'drizzle-orm/node-postgres';
 import type { Knex } from 'knex';
 import type { Kysely, Transaction } from 'kysely';
@@ -47,5 +47,18 @@ test("the result is the callback's, or the fallback's", () => {
   (db: Sequelize) => {
     const transaction = wrapTransaction((work) => db.transaction(work), { fallback: () => null });
     expectTypeOf(transaction(async () => 1)).toEqualTypeOf<Promise<number | null>>();
+  };
+});
+
+test('a keyed result is typed as JSON returns it', () => {
+  async (db: PostgresDatabase, key: string | undefined) => {
+    const work = async () => ({ at: new Date(), ids: [1, undefined], method() {} });
+    type Json = { at: string; ids: (number | null)[] };
+    expectTypeOf(await db.transaction(work, { key: ['a', 1] })).toEqualTypeOf<Json>();
+    expectTypeOf((await db.transaction(work)).at).toEqualTypeOf<Date>();
+    expectTypeOf((await db.transaction(work, { key })).at).toEqualTypeOf<Date | string>();
+    expectTypeOf(await db.transaction(async () => {}, { key: 'a' })).toEqualTypeOf<undefined>();
+    const orNull = await db.transaction(() => 1, { key: 'a', fallback: () => null });
+    expectTypeOf(orNull).toEqualTypeOf<number | null>();
   };
 });

@@ -5,6 +5,7 @@ import { createDatabase, type Database } from '../database.ts';
 import type { QueryOptions, WrapPoolOptions } from '../options.ts';
 import { lenderOf, send } from './connection.ts';
 import { effectOf } from './effect.ts';
+import { KEY_TABLE } from './keys.ts';
 import { type Statement, textOf } from './statement.ts';
 import { begin, isInTransaction } from './transaction.ts';
 
@@ -44,7 +45,9 @@ export function wrapPool<F = never>(pool: Pool, options?: WrapPoolOptions<F>): M
       borrow: (signal, onLost) => lender.borrow(signal, onLost),
       troubleOf: mysqlTrouble,
       read: readMysql,
+      keys: KEY_TABLE,
       effectOf,
+      query: (client, sql) => send(client, 'query', sql),
       begin,
       isInTransaction,
     },

@@ -1,4 +1,4 @@
-import type { PoolConnection, ResultSetHeader } from 'mysql2/promise';
+import type { PoolConnection, QueryOptions, ResultSetHeader } from 'mysql2/promise';
 import type { Effect, OpenTransaction, Submit } from '../dialect.ts';
 import { RolledBackError } from '../errors.ts';
 import type { TransactionMode } from '../options.ts';
@@ -6,6 +6,13 @@ import type { Session } from '../session.ts';
 import { guardConnection, send } from './connection.ts';
 
 const SERVER_STATUS_IN_TRANS = 1;
+
+/** The pool's own settings for rows must not touch dasi's. */
+const AS_TEXT: Omit<QueryOptions, 'sql'> = {
+  rowsAsArray: true,
+  nestTables: false,
+  typeCast: (field) => field.string('latin1'),
+};
 
 export async function begin(
   session: Session<PoolConnection>,
@@ -50,7 +57,7 @@ class MysqlTransaction implements OpenTransaction<PoolConnection> {
   }
 
   send(sql: string): Promise<unknown> {
-    return this.run('atomic', () => send(this.session.client, 'query', sql));
+    return this.run('atomic', () => send(this.session.client, 'query', { sql, ...AS_TEXT }));
   }
 
   prepareToCommit(): Promise<void> | undefined {

@@ -1,4 +1,4 @@
-import type { PoolClient, QueryArrayResult } from 'pg';
+import type { CustomTypesConfig, PoolClient, QueryArrayResult } from 'pg';
 import type { Fate } from '../dialect.ts';
 import type { Session } from '../session.ts';
 
@@ -45,7 +45,7 @@ const endStrandedSession = (xid: string): string =>
    WHERE backend_xid = ${xid}::xid AND state LIKE 'idle in transaction%'`;
 
 /** The application's type parsers must not touch these values. */
-const AS_TEXT = { getTypeParser: () => String };
+export const AS_TEXT: CustomTypesConfig = { getTypeParser: () => String };
 
 /** The first row of the last statement in `text`. */
 export async function readRow(

@@ -14,6 +14,7 @@ import type { QueryOptions, WrapPoolOptions } from '../options.ts';
 import { adoptPool } from '../pg-client.ts';
 import { textOf } from './client.ts';
 import { effectOf } from './effect.ts';
+import { KEY_TABLE } from './keys.ts';
 import { isSubmittable } from './submittable.ts';
 import { begin } from './transaction.ts';
 
@@ -60,7 +61,9 @@ export function wrapPool<F = never>(pool: Pool, options?: WrapPoolOptions<F>): P
       borrow: (signal, onLost) => lender.borrow(signal, onLost),
       troubleOf: postgresTrouble,
       read: readPostgres,
+      keys: KEY_TABLE,
       effectOf,
+      query: (client, sql) => client.query(sql),
       begin,
     },
     options,

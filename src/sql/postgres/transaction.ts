@@ -7,7 +7,7 @@ import type { TransactionMode } from '../options.ts';
 import type { Session } from '../session.ts';
 import { guardPgClient, type Statement, textOf } from './client.ts';
 import { comesBeforeSnapshot } from './effect.ts';
-import { fateOf, identify, readRow, type Server } from './fate.ts';
+import { AS_TEXT, fateOf, identify, readRow, type Server } from './fate.ts';
 import { sendWithPreface, takesPreface } from './preface.ts';
 import { isSubmittable } from './submittable.ts';
 
@@ -61,7 +61,8 @@ class PostgresTransaction implements OpenTransaction<PoolClient> {
     );
   }
 
-  send(sql: string, values?: unknown[]): Promise<QueryResult> {
+  send(text: string, values?: unknown[]): Promise<QueryResult> {
+    const sql = { text, rowMode: 'array', types: AS_TEXT };
     return this.run({ sql, values }, () => this.session.client.query(sql, values));
   }
 
