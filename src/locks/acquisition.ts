@@ -1,5 +1,5 @@
 import { delayBefore } from '../backoff/delay.ts';
-import type { Schedule } from '../backoff/schedule.ts';
+import { attemptLimit, type Schedule } from '../backoff/schedule.ts';
 import { diagnoseAs } from '../classify/classify.ts';
 import type { Diagnosis } from '../classify/diagnosis.ts';
 import type { Adapter } from '../retry/adapter.ts';
@@ -10,10 +10,18 @@ import { LockBusyError } from './errors.ts';
 import { Lease } from './lease.ts';
 import { type LockPolicy, lockSchedule } from './options.ts';
 import { Slots } from './slots.ts';
-import type { Claim, LockRequest, LockStore } from './store.ts';
+import type { Claim, LockRequest, LockStore, Queueing } from './store.ts';
 
 /** How long after `wait` the last try may take to answer, so that "busy" is never a guess. */
 const GRACE = 1000;
+
+/**
+ * A free lock goes to whoever asks first, which is quickest, until a call has been asking for this
+ * long. From then on its tries queue at the store.
+ */
+const QUEUE_AFTER = 250;
+/** The longest that one try queues. It is shorter while it takes up a connection that is scarce. */
+const LONGEST_QUEUE = { usually: 10_000, ifScarce: 250 };
 
 /** One call's tries at a lock. */
 export class Acquisition<Extra> implements Adapter<Lease<Extra>> {
@@ -36,6 +44,8 @@ export class Acquisition<Extra> implements Adapter<Lease<Extra>> {
   /** This process's line for the lock, while the call is at the head of it. */
   private turn: Slots | undefined;
   private tries = 0;
+  /** When the store first said that the lock was taken. */
+  private busySince: number | undefined;
   /** The number of the last try, once that is known. */
   private lastTry = Infinity;
   private busy: LockBusyError | undefined;
@@ -127,9 +137,18 @@ export class Acquisition<Extra> implements Adapter<Lease<Extra>> {
     try {
       signal?.throwIfAborted();
       claim = this.claim(this.tries);
-      const sentAt = policy.clock.now();
-      const token = await within(claim.take(), this.timeToAnswer(), policy.clock, signal);
+      const { clock } = policy;
+      const queue = this.queueing();
+      let sentAt = clock.now();
+      const token = await within(claim.take(queue), this.timeToAnswer(queue?.limit), clock, signal);
+      if (token !== undefined && queue && clock.now() - sentAt > request.ttl / 3) {
+        // It is not known when in that wait the lease began, so it is begun again.
+        sentAt = clock.now();
+        const isHeld = await within(claim.renew(), this.timeToAnswer(), clock, signal);
+        if (!isHeld) throw new TimeoutError('The lease had run out by the end of the wait');
+      }
       if (token !== undefined) return new Lease(request, claim, token, sentAt, connections);
+      this.busySince ??= sentAt;
     } catch (error) {
       claim?.abandon();
       connections?.release();
@@ -137,6 +156,19 @@ export class Acquisition<Extra> implements Adapter<Lease<Extra>> {
     }
     connections?.release();
     throw this.busyError('it is held by someone else');
+  }
+
+  /** A call that counts its tries expects each to be brief, so it never queues. */
+  private queueing(): Queueing | undefined {
+    const { policy, store, busySince } = this;
+    if (!store.queues || busySince === undefined || attemptLimit(policy) < Infinity)
+      return undefined;
+    const now = policy.clock.now();
+    const waited = Math.round(now - busySince);
+    const longest = LONGEST_QUEUE[store.connections?.areScarce ? 'ifScarce' : 'usually'];
+    // It stops in time for an answer, so that a busy lock is not reported as a timeout.
+    const limit = Math.floor(Math.min(longest, this.timeLeft(), this.cutOff - now - GRACE));
+    return waited >= QUEUE_AFTER && limit > 0 ? { waited, limit } : undefined;
   }
 
   /** The caller's schedule, except that the last wait ends with `wait`, neither before nor after. */
@@ -153,8 +185,8 @@ export class Acquisition<Extra> implements Adapter<Lease<Extra>> {
     return this.deadline - this.policy.clock.now();
   }
 
-  private timeToAnswer(): number {
-    return Math.min(this.tryLimit, this.cutOff - this.policy.clock.now());
+  private timeToAnswer(queueing = 0): number {
+    return Math.min(this.tryLimit + queueing, this.cutOff - this.policy.clock.now());
   }
 
   private busyError(why: string): LockBusyError {

@@ -4,16 +4,12 @@ import { IN_FAILED_TRANSACTION, postgresTrouble } from '../providers/postgres.ts
 import type { Loan } from '../sql/loan.ts';
 import { adoptPool } from '../sql/pg-client.ts';
 import { guardPgClient } from '../sql/postgres/client.ts';
+import { backendOf, learnBackend } from './postgres-session.ts';
 import * as sql from './postgres-statements.ts';
-import type { Claim, LockRequest } from './store.ts';
+import type { Claim, LockRequest, Queueing } from './store.ts';
 
 /** The share of `ttl` that a heartbeat may take before another session is asked for news. */
 const SLOW_HEARTBEAT = 1 / 6;
-
-async function ask(client: Pool | PoolClient, statement: string): Promise<string | undefined> {
-  const { rows } = await client.query<{ answer: string | null }>(statement);
-  return rows[0]?.answer ?? undefined;
-}
 
 /**
  * An advisory lock made into a lease: while a session holds it, the server is told to end that
@@ -30,6 +26,7 @@ export class AdvisoryClaim implements Claim<{ client: PoolClient }> {
   private heartbeat: Promise<unknown> | undefined;
   private cancelLook: (() => void) | undefined;
   private onBreak: ((cause: unknown) => void) | undefined;
+  private isQueueing = false;
   private ended = false;
 
   constructor(pool: Pool, request: LockRequest) {
@@ -42,9 +39,13 @@ export class AdvisoryClaim implements Claim<{ client: PoolClient }> {
     return (this.loan as Loan<PoolClient>).client;
   }
 
-  async take(): Promise<number | undefined> {
+  async take(queue?: Queueing): Promise<number | undefined> {
     this.loan = await adoptPool(this.pool).borrow(undefined, (error) => this.onBreak?.(error));
-    const answer = this.ended ? '' : await ask(this.client, sql.take(this.key, this.request.ttl));
+    let answer = await this.tryOnce(queue);
+    while (answer === sql.ELSEWHERE) {
+      await learnBackend(this.pool, this.client, this.request);
+      answer = await this.tryOnce(undefined);
+    }
     if (!answer) return void this.loan.giveBack();
     const [token, pid, ...idleLimits] = answer.split(' ');
     this.pid = Number(pid);
@@ -70,7 +71,7 @@ export class AdvisoryClaim implements Claim<{ client: PoolClient }> {
     const { clock, ttl } = this.request;
     return new Promise((resolve, reject) => {
       const lookFromOutside = (): void => {
-        ask(this.pool, sql.inspect(this.key, this.pid)).then((state) => {
+        sql.ask(this.pool, sql.inspect(this.key, this.pid)).then((state) => {
           if (state === 'active' || state === undefined) resolve(!!state);
           else reject(new Error(`The lock's session is ${state}, yet gave no answer`));
         }, reject);
@@ -86,10 +87,12 @@ export class AdvisoryClaim implements Claim<{ client: PoolClient }> {
   async release(): Promise<boolean> {
     this.end();
     await this.heartbeat;
-    const answer = await ask(this.client, sql.release(this.key, this.idleLimits)).catch((error) => {
-      this.undoesWork = (error as ForeignError).code === IN_FAILED_TRANSACTION;
-      throw error;
-    });
+    const answer = await sql
+      .ask(this.client, sql.release(this.key, this.idleLimits))
+      .catch((error) => {
+        this.undoesWork = (error as ForeignError).code === IN_FAILED_TRANSACTION;
+        throw error;
+      });
     const [wasHeld, isClean] = (answer ?? '').split(' ');
     this.undoesWork = isClean !== 't';
     if (this.undoesWork) this.loan?.destroy();
@@ -99,7 +102,20 @@ export class AdvisoryClaim implements Claim<{ client: PoolClient }> {
 
   abandon(): void {
     this.end();
-    this.loan?.destroy();
+    if (this.isQueueing) this.loan?.cancel(this.request.clock);
+    else this.loan?.destroy();
+  }
+
+  private async tryOnce(queue: Queueing | undefined): Promise<string | undefined> {
+    if (this.ended) return undefined;
+    const { client, key, pool } = this;
+    const take = sql.take(key, this.request.ttl, backendOf(client));
+    if (!queue) return sql.ask(client, take);
+    const limit = Math.min(queue.limit, Math.ceil((pool.options.query_timeout || Infinity) / 2));
+    this.isQueueing = true;
+    const answer = await sql.ask(client, sql.queue(key, limit) + take);
+    this.isQueueing = false;
+    return answer;
   }
 
   private end(): void {

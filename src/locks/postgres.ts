@@ -45,6 +45,7 @@ export function createLocks<F = never>(
       // A try that fails loses its session, and with it any lock that it won.
       isRetryable: (error) => !!postgresTrouble(error),
       connections,
+      queues: true,
     },
     options,
   );

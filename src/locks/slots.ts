@@ -11,9 +11,16 @@ export class Slots {
   /** How many of the slots taken hold a lock, rather than still trying for one. */
   holders = 0;
   private readonly semaphore: Semaphore;
+  private readonly capacity: number;
 
   constructor(capacity: number) {
     this.semaphore = new Semaphore(capacity, MOST_WAITING);
+    this.capacity = capacity;
+  }
+
+  /** Whether more than half are taken. */
+  get areScarce(): boolean {
+    return 2 * this.semaphore.taken > this.capacity;
   }
 
   get isUnused(): boolean {

@@ -23,8 +23,8 @@ export interface Redis {
   evaluate(script: Script, keys: string[], args: string[]): Promise<unknown>;
   /** Whether its owner has closed it, or it has stopped reconnecting. */
   isClosed(): boolean;
-  /** Changes when the driver may have sent its unanswered commands a second time. */
-  link(): unknown;
+  /** Gives a test of whether the driver may since have sent its unanswered commands a second time. */
+  watchLinks(): () => boolean;
 }
 
 type Evaluate = (script: string, keys: string[], args: string[]) => Promise<unknown>;
@@ -39,7 +39,7 @@ export function adapt(client: NodeRedisClient | IoRedisClient, user: string): Re
         (source, keys, args) => redis.eval(source, { keys, arguments: args }),
       ),
       isClosed: () => redis.isOpen === false,
-      link: () => undefined,
+      watchLinks: () => () => false,
     };
   }
   const redis = client as IoRedisClient;
@@ -50,8 +50,17 @@ export function adapt(client: NodeRedisClient | IoRedisClient, user: string): Re
       (source, keys, args) => redis.eval(source, keys.length, ...keys, ...args),
     ),
     isClosed: () => redis.status === 'end',
-    link: () => redis.stream,
+    watchLinks() {
+      const links = linksOf(redis).filter(Boolean);
+      return () => links.some((link) => Object(link).destroyed || !linksOf(redis).includes(link));
+    },
   };
+}
+
+/** A cluster has a socket for each node. */
+function linksOf(redis: IoRedisClient): unknown[] {
+  const { nodes } = redis as { nodes?(): IoRedisClient[] };
+  return (nodes?.call(redis) ?? [redis]).map(({ stream }) => stream);
 }
 
 function runner(bySha: Evaluate, bySource: Evaluate): Redis['evaluate'] {

@@ -5,6 +5,7 @@ import { LockBusyError, LockLostError } from 'dasi/redis';
 import pg from 'pg';
 import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
 import { createLocks } from '../../src/locks/postgres.ts';
+import { startPgBouncer } from '../support/pgbouncer.ts';
 import { type Postgres, startPostgres } from '../support/postgres.ts';
 import { waitFor } from '../support/process.ts';
 import { aborted, failure, hold, holdBack, open, openProxied, tokenOf } from './helpers.ts';
@@ -171,6 +172,36 @@ test('a client that the pool yields too late is given back unused', async () => 
   borrowed.release();
   await waitFor('the client to be returned', () => isAllReturned(pool));
   expect(await first(pool, `SELECT count(*) ${ADVISORY} AND pid = pg_backend_pid()`)).toBe('0');
+});
+
+test.each([
+  ['the session used last', {}],
+  ['sessions in turn', { server_round_robin: 1, min_pool_size: 3 }],
+  ['its only session', { default_pool_size: 1 }],
+])('PgBouncer in transaction mode is refused, untouched, when it lends %s', async (_, settings) => {
+  const bouncer = await startPgBouncer(server, settings);
+  onTestFinished(() => bouncer.stop());
+  const opened = await Promise.all([1, 2, 3].map(() => open('pg', bouncer.port)));
+  const errors = await Promise.all(opened.map(({ locks }) => failure(tokenOf(locks, 'a'))));
+  for (const { message } of errors) expect(message).toContain('transaction mode');
+  expect(await first(admin, `SELECT count(*)::int ${ADVISORY}`)).toBe(0);
+  expect(await first(opened[0].client, 'SHOW idle_session_timeout')).toBe('0');
+});
+
+test.each([20, 2])('PgBouncer in session mode works, with %d sessions', async (size) => {
+  const bouncer = await startPgBouncer(server, { pool_mode: 'session', default_pool_size: size });
+  onTestFinished(() => bouncer.stop());
+  const [one, other] = [await open('pg', bouncer.port), await open('pg', bouncer.port)];
+  const held = await hold(one.locks, 'a');
+  expect(await failure(tokenOf(other.locks, 'a', { wait: 0 }))).toBeInstanceOf(LockBusyError);
+  await held.release();
+  expect(await tokenOf(other.locks, 'a')).toBeGreaterThan(held.lock.fencingToken);
+});
+
+test('a session that already holds a lock for someone else grants none', async () => {
+  const { locks, client: pool } = await open('pg', server.port, {}, { max: 1 });
+  await pool.query('SET dasi.is_holding = on');
+  expect((await failure(tokenOf(locks, 'a'))).message).toContain('a session of their own');
 });
 
 test('a standby grants no lock until it is promoted, and then tokens go on rising', async () => {

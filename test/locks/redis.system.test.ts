@@ -3,8 +3,18 @@ import { retryInfo } from 'dasi';
 import { createLocks, LockBusyError, LockLostError } from 'dasi/redis';
 import { Cluster } from 'ioredis';
 import { createCluster, RESP_TYPES } from 'redis';
-import { afterAll, beforeAll, beforeEach, describe, expect, onTestFinished, test } from 'vitest';
+import {
+  afterAll,
+  beforeAll,
+  beforeEach,
+  describe,
+  expect,
+  onTestFinished,
+  test,
+  vi,
+} from 'vitest';
 import { waitFor } from '../support/process.ts';
+import { startProxy } from '../support/proxy.ts';
 import { type RedisServer, startRedis, startRedisCluster } from '../support/redis.ts';
 import { aborted, failure, hold, loseNextReply, open, openProxied, tokenOf } from './helpers.ts';
 
@@ -154,6 +164,14 @@ describe.each(['node-redis', 'ioredis'])('%s', (driver) => {
   });
 });
 
+test('a read-only spell is retried, in the words of Redis 6.2 too', async () => {
+  const { client } = await open('ioredis', server.port);
+  const words =
+    "ERR Error running script (call to f_0): @user_script:3: @user_script: 3: -READONLY You can't write against a read only replica.";
+  vi.spyOn(client, 'evalsha').mockRejectedValueOnce(new Error(words));
+  expect(await tokenOf(createLocks(client), 'report')).toBeGreaterThan(0);
+});
+
 test('a failover can give a second holder, whose token is higher, and the first is told', async () => {
   const replica = await startRedis({ replicaOf: server });
   onTestFinished(() => replica.stop());
@@ -179,6 +197,23 @@ describe('a cluster of three', () => {
     nodes = await startRedisCluster(3);
   });
   afterAll(() => Promise.all(nodes.map((node) => node.stop())));
+
+  test('a release that ioredis sends twice is no lost lock', async () => {
+    const proxies = await Promise.all(nodes.map(({ port }) => startProxy(port)));
+    const addresses = proxies.map(({ port }) => ({ host: '127.0.0.1', port }));
+    const natMap = Object.fromEntries(
+      nodes.map(({ port }, at) => [`127.0.0.1:${port}`, addresses[at]]),
+    );
+    const cluster = new Cluster(addresses, { natMap }).on('error', () => {});
+    onTestFinished(async () => {
+      cluster.disconnect();
+      await Promise.all(proxies.map((proxy) => proxy.close()));
+    });
+    const locks = createLocks(cluster);
+    await tokenOf(locks, 'report');
+    await locks.withLock('report', () => proxies.forEach(loseNextReply));
+    expect(proxies.some(({ tamper }) => !tamper)).toBe(true);
+  });
 
   test('both drivers share the same locks, with any name, on every node', async () => {
     const nodeRedis = await createCluster({ rootNodes: [{ url: nodes[0].url }] }).connect();
