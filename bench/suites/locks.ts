@@ -193,6 +193,18 @@ export default {
       contended({ clients: 4, callers: 64, each: 4, hold: 5, rest: 200 }),
       3,
     ),
+    compare(
+      'Fair Redis lock: 8 clients take it back to back, for 50 ms',
+      onRedis,
+      contended({ clients: 8, callers: 8, each: 25, hold: 50, rest: 0 }),
+      1,
+    ),
+    compare(
+      'Fair PostgreSQL lock: 8 clients take it back to back, for 50 ms',
+      onPostgres,
+      contended({ clients: 8, callers: 8, each: 25, hold: 50, rest: 0 }),
+      1,
+    ),
     compare('Uncontended PostgreSQL locks', onPostgres, uncontended(1, 3000), 3),
     compare(
       'Contended PostgreSQL lock: 8 clients take it back to back, for 2 ms',

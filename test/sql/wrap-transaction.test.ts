@@ -77,7 +77,9 @@ test('at most 100 abandoned transactions wait for a connection, and none of them
 });
 
 test('misuse is refused by name', async () => {
-  expect(() => wrapTransaction({})).toThrow('first argument');
+  for (const orm of [{}, Object.assign(() => {}, { transaction: never })]) {
+    expect(() => wrapTransaction(orm)).toThrow('first argument');
+  }
   expect(() => wrapTransaction(never, { isolation: 'serializable' })).toThrow('given to the ORM');
   await expect(wrapTransaction(never)(never, { key: 'a' })).rejects.toThrow('wrapPool');
   await expect(wrapTransaction(() => {})(never)).rejects.toThrow('must run work once');

@@ -40,7 +40,8 @@ export async function killStatement(pool: Pool, client: PoolConnection): Promise
 
 /** dasi does not import the driver, so it finds the class that the pooled connection extends. */
 function connectLike({ connection }: PoolConnection): Killer {
-  const Plain = Object.getPrototypeOf(connection.constructor);
+  let Plain = Object.getPrototypeOf(connection.constructor);
+  while ('release' in Plain.prototype) Plain = Object.getPrototypeOf(Plain);
   const { config } = connection;
   const copy = Object.assign(Object.create(Object.getPrototypeOf(config)), config, {
     pool: undefined,

@@ -73,7 +73,8 @@ export class OrmCall<Tx, T> implements Adapter<T> {
       run.phase === 'rolling back' &&
       couldBeForeign(error) &&
       (ending === error || !troubleOf(ending));
-    this.isLost = !!attempt.timedOut || (!!troubleOf(error) && !isCallbacks);
+    const isTimeout = !!attempt.timedOut && error === attempt.abort?.reason;
+    this.isLost = isTimeout || (!!troubleOf(error) && !isCallbacks);
     const mayHaveCommitted =
       run.endedEarly || (run.phase === 'committing' && !this.isRefusal(run, attempt, error));
     this.isInDoubt = mayHaveCommitted && this.isWrite;

@@ -99,6 +99,7 @@ export class OrmRun<Tx, T> {
     try {
       // A pool may have called this in another caller's scope.
       this.running = runIn(attempt, (context) => callback(lent, context), attempt.context);
+      if (this.end) attempt.keepOpenUntil(this.running);
       this.value = await this.running;
       this.throwIfEnded();
     } catch (error) {

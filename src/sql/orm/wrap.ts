@@ -1,6 +1,6 @@
 import { execute } from '../../retry/loop.ts';
 import { DEFAULT_POLICY, RETRY_RULES, resolvePolicy } from '../../retry/policy.ts';
-import { check, FUNCTION, type Rules, without } from '../../retry/rules.ts';
+import { check, FUNCTION, type Rule, type Rules, without } from '../../retry/rules.ts';
 import { TRAFFIC_RULES, type TrafficOptions } from '../../traffic/options.ts';
 import { Traffic, type TrafficControls } from '../../traffic/traffic.ts';
 import type { CallOptions, SqlPolicy } from '../options.ts';
@@ -36,6 +36,12 @@ export interface WrappedTransaction<Tx, F = never> extends TrafficControls {
   ): Promise<T | NoInfer<G>>;
 }
 
+/** Knex and postgres.js are functions themselves. */
+const RUN: Rule = [
+  (run) => typeof run === 'function' && !('transaction' in run || 'begin' in run),
+  'a function such as (work) => orm.transaction(work)',
+];
+
 function ormRules(rules: Rules): Rules {
   return {
     ...without(rules, 'until'),
@@ -49,7 +55,7 @@ export function wrapOrm<Tx, F>(
   run: RunTransaction<Tx>,
   options: WrapTransactionOptions<F> | undefined,
 ): WrappedTransaction<Tx, F> {
-  check("wrapTransaction's first argument", run, FUNCTION);
+  check("wrapTransaction's first argument", run, RUN);
   const base = resolvePolicy<SqlPolicy>(DEFAULT_POLICY, options, ormRules(TRAFFIC_RULES));
   const callRules = ormRules(RETRY_RULES);
   const traffic = new Traffic(base);
