@@ -9,10 +9,9 @@ import {
   type Wait,
 } from '../retry/limiter.ts';
 import type { PacingOptions } from './options.ts';
+import { PATIENCE, SECOND, SHORTEST_GAP } from './pacing/constants.ts';
 import { type Attempt, Pace } from './pacing/pace.ts';
 import { fallbackWait, type Held, Patience } from './pacing/patience.ts';
-import { RUN } from './pacing/rate.ts';
-import { PATIENCE, SECOND } from './pacing/times.ts';
 import { type Entry, Queue } from './queue.ts';
 
 /** While all is well, timings thin out to one attempt in this many: each costs a clock read. */
@@ -20,12 +19,12 @@ const TIME_EVERY = 256;
 
 const MAX_QUEUED = 1_000_000;
 
-/** Calls in one lane give up in the order they came. Those from `RETRIES` on are by attempts. */
+/** Calls in one lane give up in the order they came. Retries have four: a job's, then by failures. */
 const JOBS = 0;
 const FALLBACKS = 1;
 const CALLS = 2;
 const RETRIES = 3;
-const LANES = 6;
+const LANES = 7;
 
 interface Waiter extends Held {
   readonly done: (result: Permit | Refusal) => void;
@@ -50,6 +49,8 @@ export class Pacer implements Limiter {
   private untimed = 0;
   private mostUntimed = 0;
   private activeAt = -Infinity;
+  /** When an attempt last began or ended. */
+  private movedAt = -Infinity;
   private isDraining = false;
   private timerAt = Infinity;
   private cancelTimer: (() => void) | undefined;
@@ -91,8 +92,17 @@ export class Pacer implements Limiter {
   /** Reads the clock, and catches up with what has happened since it was last read. */
   private now(): number {
     const now = this.clock.now();
-    if (this.patience.noticeFreeze(now, this.timerAt)) this.timerAt = now;
-    const isIdle = !this.pace.inFlight && !this.queued && !this.untimed;
+    const { inFlight, unstarted } = this.pace;
+    const late = Math.max(now - this.timerAt, 0);
+    this.pace.late = Math.min(Math.max(late, this.pace.late - (now - this.activeAt)), SHORTEST_GAP);
+    // A frozen process learns nothing of the dependency, nor does one that `rateLimit` holds.
+    if (unstarted && unstarted === inFlight && now > this.movedAt + SECOND) {
+      this.patience.skip(now - this.activeAt);
+    } else if (late > SECOND) {
+      this.patience.skip(late);
+      this.timerAt = now;
+    }
+    const isIdle = !inFlight && !this.queued && !this.untimed;
     // A clock goes back when a test replaces it.
     const isStale = now < this.activeAt || now > this.activeAt + 2 * PATIENCE;
     if (isIdle && isStale && (now < this.activeAt || this.pace.serverWait(now).until <= now)) {
@@ -112,7 +122,7 @@ export class Pacer implements Limiter {
     const isRetry = failuresOf(request) > 0;
     let at = Infinity;
     if (this.queued === (isRetry ? 0 : this.queuedRetries)) {
-      at = isRetry ? pace.retryAt(request.attempts) : now;
+      at = isRetry ? pace.retryAt() : now;
       if (at <= now) at = pace.readyAt(now, isRetry, request.policy.job ? 'job' : 'call');
     }
     if (at <= now) return this.grant(now, request, false);
@@ -125,14 +135,22 @@ export class Pacer implements Limiter {
 
   private grant(now: number, request: PermitRequest, isLast: boolean): Permit {
     const attempt = this.pace.send(now, failuresOf(request));
-    return { isLast, release: (sample = NO_EVIDENCE) => this.release(attempt, sample) };
+    return {
+      isLast,
+      started: () => {
+        this.movedAt = this.now();
+        this.pace.start(this.movedAt, attempt);
+      },
+      release: (sample = NO_EVIDENCE) => this.release(attempt, sample),
+    };
   }
 
   private release(attempt: Attempt | undefined, sample: Sample): boolean {
     const now = this.now();
     const { pace, patience, queued } = this;
-    const wasTooMuch = pace.end(now, attempt, sample, queued);
+    const isFree = pace.end(now, attempt, sample, queued);
     patience.ended(now, sample);
+    this.movedAt = now;
     if (sample.health === 'well') {
       if (queued === this.queuedRetries) pace.relax(attempt, queued);
       this.mostUntimed = Math.min(this.mostUntimed + 1, TIME_EVERY);
@@ -141,10 +159,7 @@ export class Pacer implements Limiter {
     }
     this.calmLimit = queued ? 0 : pace.calmLimit(now);
     if (queued) this.drain(now);
-    // The last calls of a backlog still meet the limit, but one that always fails must end.
-    const mayMeetLimit = sample.health === 'throttled' || (attempt?.failures ?? 0) < 2 * RUN;
-    const isBacklog = queued > 0 || (pace.isBulk && mayMeetLimit);
-    return wasTooMuch && isBacklog && !patience.isDown(now);
+    return isFree && !patience.isDown(now);
   }
 
   private join(now: number, at: number, request: PermitRequest, done: Waiter['done']): () => void {
@@ -241,10 +256,11 @@ export class Pacer implements Limiter {
     const { pace } = this;
     for (;;) {
       const retry = this.oldestRetry();
-      const retryAt = retry ? pace.retryAt(retry.request.attempts) : Infinity;
-      // A call that has failed before makes a poor probe.
-      const defers = pace.isProbing && this.queued > this.queuedRetries;
-      const waiter = this.oldest(retryAt <= now && !defers ? retry : undefined);
+      const retryAt = retry ? pace.retryAt() : Infinity;
+      // A call that keeps failing makes a poor probe.
+      const isPoorProbe = pace.isProbing && (retry?.request.attempts ?? 0) > 1;
+      const defers = isPoorProbe && this.queued > this.queuedRetries;
+      const waiter = this.next(retryAt <= now && !defers ? retry : undefined);
       if (!waiter) return retryAt;
       const { request } = waiter;
       const at = pace.readyAt(now, failuresOf(request) > 0, request.policy.job ? 'job' : 'queue');
@@ -259,8 +275,9 @@ export class Pacer implements Limiter {
     return this.lanes.find((lane, index) => index >= RETRIES && lane.size)?.first;
   }
 
-  /** The call that has waited longest, of `retry` and those that need no retry budget. */
-  private oldest(retry: Waiter | undefined): Waiter | undefined {
+  /** The call that has waited longest. But in bulk retries go first, or they would pile up at its end. */
+  private next(retry: Waiter | undefined): Waiter | undefined {
+    if (retry && this.pace.isBulk) return retry;
     let oldest = retry;
     for (let index = 0; index < RETRIES; index++) {
       const waiter = this.lanes[index]?.first;
@@ -295,8 +312,9 @@ function failuresOf({ attempts, health }: PermitRequest): number {
 }
 
 function laneOf(request: PermitRequest): number {
-  if (request.policy.job) return JOBS;
+  const { job, fallback } = request.policy;
   const failures = failuresOf(request);
-  if (failures) return Math.min(RETRIES + failures, LANES) - 1;
-  return request.policy.fallback === undefined ? CALLS : FALLBACKS;
+  if (failures) return job ? RETRIES : Math.min(RETRIES + failures, LANES - 1);
+  if (job) return JOBS;
+  return fallback === undefined ? CALLS : FALLBACKS;
 }

@@ -1,5 +1,5 @@
 import type { Quota } from '../../classify/diagnosis.ts';
-import { PATIENCE } from './times.ts';
+import { PATIENCE } from './constants.ts';
 
 /** Keeps to the quota that a server's headers state. Attempts are numbered as they are sent. */
 export class Allowance {

@@ -1,10 +1,9 @@
 import type { Sample } from '../../retry/limiter.ts';
 import { Allowance } from './allowance.ts';
-import { Background } from './background.ts';
+import { PATIENCE, RUN, SECOND, SHORTEST_GAP } from './constants.ts';
 import { Pause } from './pause.ts';
-import { Rate, RUN, type Sent } from './rate.ts';
+import { Rate, type Sent } from './rate.ts';
 import { RetryBudget } from './retry-budget.ts';
-import { PATIENCE } from './times.ts';
 import { Window } from './window.ts';
 
 /** One attempt, as it was when sent. */
@@ -13,6 +12,7 @@ export interface Attempt extends Sent {
   readonly number: number;
   /** Failures that its call had had. */
   readonly failures: number;
+  hasStarted: boolean;
 }
 
 /** Where an attempt comes from: a call that has just asked, a job, or the queue. */
@@ -21,6 +21,10 @@ export type Source = 'call' | 'job' | 'queue';
 /** The pacing algorithm: from how attempts went, says when the next may go. */
 export class Pace {
   inFlight = 0;
+  /** Those of them that hold a permit but have not begun, as `rateLimit` holds them. */
+  unstarted = 0;
+  /** By how many milliseconds the pacer's timer is overdue. */
+  late = 0;
   /** A burst or a job is draining, so this client can choose how much it sends. */
   isBulk = false;
   private sent = 0;
@@ -29,8 +33,6 @@ export class Pace {
   private rampEnd = 0;
   private retries = 0;
   private retriedAt = -Infinity;
-  /** Attempts in a row by calls that had failed twice already. */
-  private repeats = 0;
   private readonly window = new Window();
   /** Each kind of refusal has a limit of its own, so that stray 503s do not blur a rate limit. */
   private readonly throttled: Rate;
@@ -42,8 +44,8 @@ export class Pace {
 
   constructor(now: number, random: () => number) {
     this.sentAt = now;
-    this.throttled = new Rate(now, new Background(false));
-    this.failing = new Rate(now, new Background(true));
+    this.throttled = new Rate(now, false);
+    this.failing = new Rate(now, true);
     this.random = random;
   }
 
@@ -77,10 +79,8 @@ export class Pace {
   }
 
   /** When a retry may go, if `readyAt` agrees. In bulk, retries only take first attempts' turns. */
-  retryAt(failures: number): number {
-    return this.isBulk
-      ? 0
-      : this.budget.readyAt(failures, this.retries, this.sentAt, this.retriedAt);
+  retryAt(): number {
+    return this.isBulk ? 0 : this.budget.readyAt(this.retries, this.sentAt, this.retriedAt);
   }
 
   /** When the next attempt may go. Any answer can make that sooner. */
@@ -97,6 +97,9 @@ export class Pace {
     if (isRetry && !window.isLimiting) return now;
     const counted = window.isLimiting ? inFlight : inFlight - this.retries;
     const { isRamping } = window;
+    // What has not been sent cannot have met silence.
+    if (isRamping && this.unstarted && counted >= Math.floor(window.size))
+      return now + SHORTEST_GAP;
     const roomAt = window.readyAt(now, counted, source !== 'call');
     // Steady traffic that was held ramps up too, but it is not bulk: more keeps arriving.
     const isBurst = source === 'call' && window.isRamping && !isRamping;
@@ -111,8 +114,8 @@ export class Pace {
   /** Counts attempts that were sent without asking. */
   count(now: number, attempts: number): void {
     this.sent += attempts;
-    this.throttled.sent(now, attempts, this.inFlight);
-    this.failing.sent(now, attempts, this.inFlight);
+    this.throttled.sent(now, attempts, this.inFlight, this.late);
+    this.failing.sent(now, attempts, this.inFlight, this.late);
   }
 
   send(now: number, failures: number): Attempt {
@@ -120,22 +123,31 @@ export class Pace {
     this.count(now, 1);
     this.sentAt = now;
     if (this.window.isRamping) this.rampEnd = this.sent;
-    this.repeats = failures < 2 ? 0 : this.repeats + 1;
     if (failures) {
       this.retries++;
       this.retriedAt = now;
     }
-    return { at: now, beside, number: this.sent, failures };
+    this.unstarted++;
+    return { at: now, beside, number: this.sent, failures, hasStarted: false };
+  }
+
+  /** An attempt is timed from here, and not from when it was let go. */
+  start(now: number, attempt: Attempt): void {
+    if (attempt.hasStarted) return;
+    attempt.hasStarted = true;
+    attempt.at = now;
+    this.unstarted--;
   }
 
   /**
    * Learns from an attempt that has ended, which is `undefined` if it was not timed. Says whether
-   * it failed because this client sent too much.
+   * its failure is to be free: not to use up one of its call's attempts.
    */
   end(now: number, attempt: Attempt | undefined, sample: Sample, queued: number): boolean {
     const { health, quota } = sample;
     const failures = attempt?.failures ?? 0;
     this.inFlight--;
+    if (attempt && !attempt.hasStarted) this.unstarted--;
     if (failures) this.retries--;
     if (quota) this.allowance.read(now, attempt?.number ?? this.sent - this.inFlight, quota);
     if (health === 'well') this.succeeded(now, attempt?.at, failures, queued);
@@ -144,12 +156,11 @@ export class Pace {
       health === 'timed-out' && this.window.timedOut(now, attempt?.at, this.inFlight);
     const isRefusal = health !== 'timed-out' && this.refused(now, attempt, sample);
     if (!isRefusal) this.budget.failed(now, failures, this.retries);
-    // Near a limit, even the refusals that are put down to chance may be the search's doing.
-    const isNearLimit =
-      health === 'throttled'
-        ? this.throttled.isLimited || this.isBulk
-        : this.failing.wasLimited && this.isBulk;
-    return isOverload || isRefusal || (isNearLimit && failures < 2 * RUN);
+    const isBacklog = queued > 0 || this.isBulk;
+    if (isBacklog && (isOverload || (isRefusal && health === 'throttled'))) return true;
+    // These may be the call's own fault, and one that always fails must end.
+    const isTrouble = isBacklog && (this.rateFor(health).isLimited || this.budget.isDown);
+    return (isTrouble && failures < 2 * RUN) || (failures >= RUN && this.budget.takeSpare());
   }
 
   /** Another process was told to wait. */
@@ -175,24 +186,27 @@ export class Pace {
   ): void {
     this.window.succeeded(now, sentAt, this.inFlight);
     this.budget.succeeded(failures, this.inFlight + queued);
-    const early = sentAt === undefined ? 0 : this.pause.succeeded(now, sentAt);
+    if (sentAt === undefined) return;
+    this.pause.succeeded(now, sentAt);
     // Some servers ask for up to a minute whatever is left, and bulk has the time to find that out.
-    if (early > (this.isBulk ? 2 * PATIENCE : 0)) this.throttled.excuse();
+    this.throttled.succeeded(sentAt, this.isBulk ? 2 * PATIENCE : SECOND);
+  }
+
+  private rateFor(health: Sample['health']): Rate {
+    return health === 'throttled' ? this.throttled : this.failing;
   }
 
   private refused(now: number, attempt: Attempt | undefined, { health, after }: Sample): boolean {
     if (health === 'failing' && !this.isBulk) return false;
-    const rate = health === 'throttled' ? this.throttled : this.failing;
+    const rate = this.rateFor(health);
     const failures = attempt?.failures ?? 0;
-    const isSearching = rate.isLimited || (this.isBulk && health === 'throttled');
-    // A call that keeps failing says more about itself, unless no other kind is being sent.
-    const isEvidence = isSearching
-      ? failures < 2 || this.repeats > RUN || rate.refusals > 1
-      : failures === 0;
+    // A call that keeps failing says more about itself, unless a quota is spent for all.
+    const isEvidence =
+      failures < (this.isBulk && rate.isLimited ? 2 : 1) ||
+      (health === 'throttled' && rate.refusals > 1);
     const sent = attempt ?? { at: now, beside: this.inFlight };
-    // Steady traffic probes well within a server's wait, to see whether it is meant for every call.
-    const longest = (after || Infinity) / (this.isBulk ? 1 : RUN);
-    const isLimit = isEvidence && rate.refused(now, sent, longest, this.random(), this.isBulk);
+    if (!isEvidence) rate.discount(this.inFlight);
+    const isLimit = isEvidence && rate.refused(now, sent, after ?? 0, this.random(), this.isBulk);
     if (after && (isLimit || !failures)) this.pause.begin(now, after, rate.refusals >= RUN);
     return isLimit;
   }

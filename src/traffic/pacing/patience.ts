@@ -1,16 +1,14 @@
 import { scheduleLength } from '../../backoff/delay.ts';
 import type { Health } from '../../classify/diagnosis.ts';
 import type { PermitRequest, Sample } from '../../retry/limiter.ts';
+import { LONGEST_GAP, PATIENCE, SECOND } from './constants.ts';
 import type { Pace } from './pace.ts';
-import { PATIENCE, SECOND } from './times.ts';
 
 /** Bulk and throttled calls wait this long with no success: twice a limit by the minute. */
-const LONG_PATIENCE = 120_000;
+const LONG_PATIENCE = 4 * PATIENCE;
 
 /** The longest wait asked by a server that a job sits out. */
 export const JOB_MAX_RETRY_AFTER = 3_600_000;
-
-const MAX_RETRY_AFTER = 60_000;
 
 /** A call that is being held. */
 export interface Held {
@@ -24,6 +22,8 @@ export interface Held {
 /** Says when a held call gives up. Time in which the process was frozen is left out. */
 export class Patience {
   succeededAt = -Infinity;
+  /** When the latest outage ended. Its backlog gets time of its own to drain. */
+  private recoveredAt = -Infinity;
   private frozen = 0;
   /** When the failures since the last success began, or the server's first wait in them ends. */
   private downSince = Infinity;
@@ -41,11 +41,9 @@ export class Patience {
     return now - this.frozen;
   }
 
-  /** The timer that was due at `dueAt` has not fired yet. Says whether that shows a freeze. */
-  noticeFreeze(now: number, dueAt: number): boolean {
-    const isFreeze = now - dueAt > SECOND;
-    if (isFreeze) this.frozen += now - dueAt;
-    return isFreeze;
+  /** So many milliseconds have passed that are not to count. */
+  skip(time: number): void {
+    this.frozen += time;
   }
 
   isDown(now: number): boolean {
@@ -57,6 +55,7 @@ export class Patience {
     this.health = health;
     if (health === 'well') {
       this.succeededAt = this.awake(now);
+      if (this.succeededAt - this.downSince > LONGEST_GAP) this.recoveredAt = this.succeededAt;
       this.downSince = Infinity;
       this.hasWaited = false;
     } else if (after > 0 && after <= JOB_MAX_RETRY_AFTER && !this.hasWaited) {
@@ -96,7 +95,8 @@ export class Patience {
     // One period of growth may be a burst, which then drains.
     const isGrowing = this.periodsGrowing >= 2 && this.period.growth > 0;
     const isRationed = attempts > 0 && !pace.isBulk && !pace.isSlowed;
-    const left = Math.max(patience - waited, isGrowing || isRationed ? 0 : untilDown);
+    const untilRationed = isRationed ? this.recoveredAt + PATIENCE - awake : Infinity;
+    const left = Math.max(patience - waited, isGrowing ? 0 : Math.min(untilDown, untilRationed));
     if (!policy.fallback || down < 0) return left;
     return Math.min(left, fallbackWait(held) - Math.min(waited, down));
   }
@@ -104,7 +104,7 @@ export class Patience {
   /** The same, where it is the server's wait that holds it. */
   leftOfServerWait(now: number, { request, since }: Held, pace: Pace): number {
     const wait = pace.serverWait(now);
-    const { maxRetryAfter = MAX_RETRY_AFTER } = request.policy;
+    const { maxRetryAfter = 2 * PATIENCE } = request.policy;
     const left = maxRetryAfter - Math.min(this.awake(now) - since, now - wait.since);
     return wait.until - now > Math.max(left, 0) + SECOND ? left : Infinity;
   }

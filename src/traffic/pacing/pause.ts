@@ -1,12 +1,10 @@
-import { LONGEST_GAP, PATIENCE, SECOND, SHORTEST_GAP } from './times.ts';
+import { LONGEST_GAP, PATIENCE, SHORTEST_GAP } from './constants.ts';
 
 /** Holds every call for the wait that a server asked of one, but for a few probes. */
 export class Pause {
   since = -Infinity;
   until = -Infinity;
   private liftedAt = -Infinity;
-  /** The oldest wait that has neither run out nor been disproved. */
-  private hint = { from: -Infinity, until: -Infinity };
 
   /** Each probe waits as long as the pause has lasted, and far longer once that is seconds. */
   readyAt(now: number, sentAt: number): number {
@@ -18,22 +16,15 @@ export class Pause {
 
   /** Once a pause has been lifted, it takes a run of refusals (`isRun`) to begin another. */
   begin(now: number, wait: number, isRun: boolean): void {
-    if (now > this.hint.until - SECOND) this.hint = { from: now, until: now + wait };
     if (!isRun && now - this.liftedAt < PATIENCE) return;
     if (now >= this.until) this.since = now;
     this.until = Math.max(this.until, now + wait);
   }
 
-  /** By how long the success came before a wait ran out, which was then not meant for all. */
-  succeeded(now: number, sentAt: number): number {
-    if (sentAt >= this.since && sentAt < this.until) {
-      this.until = -Infinity;
-      this.liftedAt = now;
-    }
-    const early = this.hint.until - SECOND - sentAt;
-    if (sentAt < this.hint.from || early <= 0) return 0;
-    this.hint.until = -Infinity;
+  /** A success shows that the wait was not meant for every call. */
+  succeeded(now: number, sentAt: number): void {
+    if (sentAt < this.since || sentAt >= this.until) return;
+    this.until = -Infinity;
     this.liftedAt = now;
-    return early;
   }
 }

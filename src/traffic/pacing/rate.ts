@@ -1,8 +1,5 @@
-import type { Background } from './background.ts';
-import { LEAST_RATE, LONGEST_GAP, PATIENCE, SHORTEST_GAP } from './times.ts';
-
-/** So many refusals in a row are not chance. */
-export const RUN = 4;
+import { Background } from './background.ts';
+import { LONGEST_GAP, PATIENCE, RUN, SAMPLE, SHORTEST_GAP } from './constants.ts';
 
 /** After a refusal, send at this part of what was being accepted, so that the server has slack. */
 const CUT = 0.93;
@@ -19,15 +16,12 @@ const FAIRNESS = 0.6;
 /** Limits that have grown this much with nothing waiting are lifted. */
 const LIFT = 3;
 
-/** Earlier attempts weigh at most this much in an estimate, so that it follows a moving limit. */
-const HISTORY = 3;
-
-/** Before there is a limit, the estimate covers about this many attempts. */
-const SAMPLE = 128;
+/** The fewest attempts each millisecond. Below it there are too few answers to learn from. */
+const LEAST_RATE = 1.5 / LONGEST_GAP;
 
 /** What is known of an attempt that was timed. */
 export interface Sent {
-  readonly at: number;
+  at: number;
   /** Attempts that were in flight before it. */
   readonly beside: number;
 }
@@ -39,26 +33,30 @@ export interface Sent {
 export class Rate {
   /** Probes refused in a row, with the refusal that began them. */
   refusals = 0;
-  wasLimited = false;
-  private readonly background: Background;
+  private readonly background = new Background();
+  /** Errors such as 503 are often chance, and a 429 seldom is. */
+  private readonly isOftenChance: boolean;
   /** Attempts each millisecond. */
   private rate = Infinity;
   private window = Infinity;
   private steps = 0;
-  private stepsToDouble = STEPS;
+  /** What the latest attempt added to `steps`. A refusal takes it back, so only successes count. */
+  private step = 0;
+  /** When the first of the waits that the refusals asked for runs out. */
+  private hintEnd = 0;
   /** Attempts not refused since `since`. Those in flight count, as refusals come back sooner. */
   private accepted = 0;
   private since: number;
   private sentAt = 0;
   private nextAt = 0;
   /** The wait after the latest refusal. */
-  private wait = { from: 0, until: 0, roundTrip: 0 };
+  private wait = { until: 0, roundTrip: 0 };
   /** When the first attempt after that wait was sent, and how many have been since. */
   private probeAt = 0;
   private sinceWait = 0;
 
-  constructor(now: number, background: Background) {
-    this.background = background;
+  constructor(now: number, isOftenChance: boolean) {
+    this.isOftenChance = isOftenChance;
     this.since = now;
   }
 
@@ -71,7 +69,7 @@ export class Rate {
   }
 
   private get gain(): number {
-    return CUT + (this.steps / this.stepsToDouble) ** CURVE;
+    return CUT + (this.steps / STEPS) ** CURVE;
   }
 
   readyAt(inFlight: number): number {
@@ -88,35 +86,47 @@ export class Rate {
     this.accepted = inFlight;
   }
 
-  sent(now: number, count: number, inFlight: number): void {
+  sent(now: number, count: number, inFlight: number, late: number): void {
     this.accepted += count;
     this.background.sent(count, inFlight, this.isLimited);
-    if (this.isLimited) this.space(now);
-    else if (this.accepted > SAMPLE + 2 * inFlight && now - this.since > LONGEST_GAP) {
+    if (this.isLimited) this.space(now, late);
+    else if (this.accepted > SAMPLE / 2 + 2 * inFlight && now - this.since > LONGEST_GAP) {
       this.forget(now, this.accepted / 2);
     }
     this.sentAt = now;
   }
 
-  /** Whether the refusal was taken as a sign of a limit. A probe follows within `longest`. */
-  refused(now: number, sent: Sent, longest: number, draw: number, isBulk: boolean): boolean {
-    if (this.background.excuses(sent.at, this.isLimited, isBulk)) return false;
+  /** Whether the refusal was taken as a sign of a limit. `after` is the wait it asked for, or 0. */
+  refused(now: number, sent: Sent, after: number, draw: number, isBulk: boolean): boolean {
+    this.steps = Math.max(this.steps - this.step, 0);
+    const isDoubtful = this.isOftenChance || !isBulk;
+    if (this.background.excuses(sent.at, this.isLimited, isDoubtful ? 3 : 2)) return false;
     this.accepted = Math.max(this.accepted - 1, 1);
+    this.hintEnd = Math.min(this.isLimited ? this.hintEnd : Infinity, now + after);
     // Attempts that were sent before the wait only correct the count.
     if (!this.isLimited || (this.sinceWait > 0 && sent.at >= this.wait.until)) {
-      if (!this.isLimited) this.begin(now);
-      else if (sent.at <= this.probeAt + this.wait.roundTrip / 2) this.probeRefused();
+      if (!this.isLimited) this.begin(now, isDoubtful);
+      else if (sent.at <= this.probeAt + this.wait.roundTrip / 2) this.background.probeRefused(++this.refusals);
       else if (!this.cut(now, isBulk)) return false;
       if (this.refusals === 1) this.window = Math.max(sent.beside, 1);
-      this.waitForProbe(now, now - sent.at, longest, draw);
+      // Steady traffic probes well within a wait, to see whether it is meant for every call.
+      this.waitForProbe(now, now - sent.at, (after || Infinity) / (isBulk ? 1 : RUN), draw);
     }
     this.rate = Math.max(this.accepted / Math.max(this.wait.until - this.since, 1), LEAST_RATE);
     this.steps = 0;
     return true;
   }
 
-  /** A success has shown that the refusals concern one tenant or route only. */
-  excuse(): void {
+  /** Takes back an attempt whose refusal says nothing about the limit. */
+  discount(inFlight: number): void {
+    this.steps = Math.max(this.steps - this.step, 0);
+    this.accepted = Math.max(this.accepted - 1, 1);
+    this.background.sent(-1, inFlight, this.isLimited);
+  }
+
+  /** A success `margin` before every wait has run out shows that they concern one tenant only. */
+  succeeded(sentAt: number, margin: number): void {
+    if (!this.isLimited || sentAt < this.wait.until || sentAt > this.hintEnd - margin) return;
     this.background.raise();
     this.lift();
   }
@@ -131,45 +141,35 @@ export class Rate {
     this.refusals = 0;
   }
 
-  private space(now: number): void {
+  private space(now: number, late: number): void {
     const idle = now - this.sentAt;
-    if (this.sinceWait > 0) this.steps += (Math.min(idle, LONGEST_GAP) / SHORTEST_GAP) ** FAIRNESS;
-    if (this.sinceWait > 0 && idle >= PATIENCE) this.window = Infinity;
     const gap = 1 / (this.rate * this.gain);
+    this.step = (Math.min(Math.max(idle, gap), LONGEST_GAP) / SHORTEST_GAP) ** FAIRNESS;
+    if (this.sinceWait > 0) this.steps += this.step;
+    if (this.sinceWait > 0 && idle >= PATIENCE) this.window = Infinity;
     // Timers fire late, so a little lost time may be made up.
-    this.nextAt = Math.max(this.nextAt, now - Math.max(gap, 4)) + gap;
+    this.nextAt = Math.max(this.nextAt, now - Math.max(gap, late + 2)) + gap;
     if (this.sinceWait++ > 0) return;
-    // A probe gets the time to be refused before more is sent.
-    const { from, until, roundTrip } = this.wait;
-    const answeredIn = this.refusals > 1 ? Math.min(1.5 * roundTrip, until - from) : 0;
     this.probeAt = now;
-    this.nextAt = now + Math.max(gap, answeredIn);
+    this.nextAt = now + gap;
   }
 
-  private begin(now: number): void {
-    this.wasLimited = true;
-    this.background.beginTrials(now);
-    // The first estimate is rough, so it is tested sooner.
-    this.stepsToDouble = STEPS / 2;
+  private begin(now: number, isDoubtful: boolean): void {
+    // What a burst got from a full quota is no rate to go back to.
+    const rate = isDoubtful ? this.accepted / Math.max(now - this.since, SHORTEST_GAP) : 0;
+    this.background.beginTrials(now, rate);
     this.refusals = 1;
-  }
-
-  private probeRefused(): void {
-    // A longer run is a quota that is spent, and no sample of chance.
-    if (++this.refusals < RUN) this.background.probeRefused();
   }
 
   /** Begins a new estimate, mostly from what followed the last probe. False if it is undone. */
   private cut(now: number, isBulk: boolean): boolean {
     const recent = this.sinceWait - 1;
     this.accepted = Math.max(this.accepted - recent, 0);
-    this.forget(this.probeAt, Math.min(this.accepted / 2, HISTORY));
+    this.forget(this.probeAt, this.accepted / RUN);
     this.accepted += recent;
     this.window = Infinity;
-    // A quota that took long to use up will again, and must not be met at full speed.
-    this.stepsToDouble = Math.max(this.steps, STEPS);
     this.steps = 0;
-    const earlier = this.background.judgeCut(now, isBulk);
+    const earlier = this.background.judgeCut(now, isBulk, this.isOftenChance);
     this.refusals = earlier === undefined ? 1 : 0;
     if (earlier === undefined) return true;
     this.rate = earlier;
@@ -182,10 +182,10 @@ export class Rate {
   private waitForProbe(now: number, roundTrip: number, longest: number, draw: number): void {
     const gap = Math.max(
       (now - this.since) / this.accepted,
-      this.refusals > 1 ? SHORTEST_GAP / 3 : 0,
+      this.refusals > 1 ? SHORTEST_GAP / RUN : 0,
     );
     this.nextAt = now + Math.min(gap * this.refusals * (1.5 + draw), LONGEST_GAP, longest);
-    this.wait = { from: now, until: this.nextAt, roundTrip };
+    this.wait = { until: this.nextAt, roundTrip };
     this.sinceWait = 0;
   }
 

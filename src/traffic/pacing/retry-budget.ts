@@ -1,26 +1,17 @@
-import { LONGEST_GAP, SHORTEST_GAP } from './times.ts';
+import { LONGEST_GAP, RUN, SAMPLE, SHORTEST_GAP } from './constants.ts';
 
 /** Retries that may be in flight at first: more than a lone call ever makes. */
 const INITIAL = 10;
 
-/** What a success earns: after an outage, usually, and where four attempts in five fail. */
-const LEAST_REWARD = 0.15;
-const REWARD = 0.7;
-const MOST_REWARD = 4.5;
-
-/** How fast the reward adapts. */
-const REWARD_STEP = 0.13;
-
-/** The margin on both sides of an empty budget, so that a few failures do not decide anything. */
-const MARGIN = 2;
-
-/** Failures in a row that show an outage. It takes more where failures are common. */
-const OUTAGE = 8;
+/** What a success earns: after an outage, usually, and where seven attempts in eight fail. */
+const REWARD = { least: 0.15, usual: 0.7, most: 7 };
 
 /** Limits the retries in flight, so that they cannot multiply the load on a failing dependency. */
 export class RetryBudget {
   private size = INITIAL;
-  private reward = REWARD;
+  private reward = REWARD.usual;
+  /** Extra attempts for calls that keep failing, earned whenever such a call gets through. */
+  private spares = 0;
   private failuresInRow = 0;
   private failingSince = 0;
   /** From an outage until the first failure after it. */
@@ -30,24 +21,32 @@ export class RetryBudget {
     return this.size >= INITIAL;
   }
 
-  /** When a call that has had so many `failures` may go, with `retries` in flight. */
-  readyAt(failures: number, retries: number, sentAt: number, retriedAt: number): number {
-    // Calls that may be hopeless leave some for the others.
-    const needed = failures > 2 ? 2 * MARGIN : 1;
-    if (retries + needed <= this.size) return 0;
-    if (!this.wasDown || !this.failuresInRow) return retriedAt + 2 * SHORTEST_GAP;
+  get isDown(): boolean {
+    return this.wasDown && this.failuresInRow > 0;
+  }
+
+  takeSpare(): boolean {
+    return this.spares > 0 && this.spares-- > 0;
+  }
+
+  /** When a retry may go, with `retries` in flight. */
+  readyAt(retries: number, sentAt: number, retriedAt: number): number {
+    if (retries + 1 <= this.size) return 0;
+    if (!this.isDown) return retriedAt + 2 * SHORTEST_GAP;
     // In an outage first attempts serve as probes, and probes slow down as it goes on.
-    const gap = Math.max((sentAt - this.failingSince) / 4, SHORTEST_GAP);
+    const gap = Math.max((sentAt - this.failingSince) / RUN, SHORTEST_GAP);
     return sentAt + Math.min(gap, LONGEST_GAP / 2);
   }
 
   /** `calls` are in flight or waiting. Saving up more than they could use would hide an outage. */
   succeeded(failures: number, calls: number): void {
+    const most = INITIAL + calls;
     this.failuresInRow = 0;
+    if (failures > RUN) this.spares = Math.min(this.spares + 2 * RUN, most);
     // A success after several failures shows that they were worth their cost.
     const refund = Math.max(failures - 1, 0) / 2;
-    const reward = this.wasDown ? 0.5 : this.reward;
-    this.size = Math.min(this.size + reward + refund, INITIAL + calls);
+    this.size = Math.min(this.size + (this.wasDown ? 0.5 : this.reward) + refund, most);
+    if (this.size === most) this.reward += (REWARD.usual - this.reward) / SAMPLE;
   }
 
   failed(now: number, failures: number, retries: number): void {
@@ -56,19 +55,20 @@ export class RetryBudget {
     if (failures < 2) this.failuresInRow++;
     // The recovery has met the dependency's limit.
     if (this.wasDown && this.failuresInRow === 1) this.size = Math.min(this.size, retries + 1);
-    this.wasDown = this.failuresInRow >= OUTAGE * (1 + 0.75 * this.reward);
+    // It takes a longer run to show an outage where failures are common.
+    this.wasDown = this.failuresInRow >= 2 * RUN + 6 * this.reward;
     if (this.wasDown) {
-      this.reward = LEAST_REWARD;
       this.size = 0;
+      this.reward = REWARD.least;
       return;
     }
-    if (failures === 0 && this.size < 1 - MARGIN) {
+    if (!failures && this.size < -1) {
       // Retries are held and failures go on, so load is not their cause.
-      this.reward = Math.min(this.reward + REWARD_STEP, MOST_REWARD);
-    } else if (failures > 2 && this.reward > REWARD) {
+      this.reward = Math.min(this.reward + REWARD.least, REWARD.most);
+    } else if (failures > 2 && this.reward > REWARD.usual) {
       // The budget is going to calls that may be hopeless.
-      this.reward -= REWARD_STEP / 8;
+      this.reward -= REWARD.least / (2 * RUN);
     }
-    this.size = Math.max(this.size - 1, -MARGIN);
+    this.size = Math.max(this.size - 1, -2);
   }
 }

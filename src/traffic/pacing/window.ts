@@ -1,4 +1,4 @@
-import { PATIENCE, SECOND, SHORTEST_GAP } from './times.ts';
+import { PATIENCE, SECOND, SHORTEST_GAP } from './constants.ts';
 
 /** So many calls at once are a burst. Doubled five times, they are the 1,000 that are promised. */
 const BURST = 32;
@@ -9,8 +9,11 @@ const AT_ONCE = 10;
 /** A reply so many times slower than usual, or a timeout so few times slower, shows a queue. */
 const SLOW = 3;
 
-/** After timeouts, what a prompt reply adds to the window, and the least that it can be. */
-const STEP = 0.65;
+/** A reply within so many times the fastest met no queue, however near the timeout it is. */
+const NEAR = 1.4;
+
+/** After timeouts, what a prompt reply adds to the window, what a slow one takes, and its least. */
+const STEP = 0.5;
 
 /** Limits the attempts in flight, during a burst and after timeouts. */
 export class Window {
@@ -22,10 +25,10 @@ export class Window {
   private grownAt = -Infinity;
   private cutAt = -Infinity;
   private repliedAt = -Infinity;
-  private restUntil = 0;
+  /** The latest attempt's duration, whatever became of it. */
+  private took = 0;
   private fastest = Infinity;
-  private latest = 0;
-  /** When the newest attempt was sent that came back in under half the latest timeout. */
+  /** When the newest attempt was sent that came back promptly. */
   private promptAt = -Infinity;
   private latestTimeout = 0;
   /** The mean of the first replies, which met no queue of this client's making. */
@@ -47,7 +50,9 @@ export class Window {
 
   /** When one more attempt may start. `isBacklog` if it is known not to be steady traffic. */
   readyAt(now: number, inFlight: number, isBacklog: boolean): number {
-    if (inFlight < Math.max(Math.floor(this.size), 1)) return this.restUntil;
+    // A window under 1 rests between attempts: one from each of many processes can be too much.
+    if (!inFlight && this.size < 1) return this.repliedAt + this.took * (1 / this.size - 1);
+    if (inFlight < Math.floor(this.size)) return 0;
     if (this.timeout !== undefined) {
       // What is in flight may be waiting for what is held, as when calls are nested.
       const stuckAt = this.repliedAt + Math.max(2 * this.timeout, PATIENCE);
@@ -72,7 +77,7 @@ export class Window {
     if (this.timeout === undefined) {
       if (this.isRamping && !this.isQueueing && inFlight + 1 >= this.size / 2) this.size++;
     } else if (sentAt !== undefined) {
-      this.steer(now, now - sentAt, this.timeout, inFlight);
+      this.steer(sentAt, now - sentAt, this.timeout, inFlight);
     }
   }
 
@@ -85,14 +90,13 @@ export class Window {
     } else {
       // A queue grows and shrinks slowly, so a prompt reply about then shows that there was none.
       const isOvertaken = this.promptAt > sentAt - (this.isCut ? 2 * (now - sentAt) : 0);
-      this.latestTimeout = now - sentAt;
+      this.took = this.latestTimeout = now - sentAt;
       if (isOvertaken || (++this.timeoutsInRow < 2 && !this.isCut)) return false;
       this.timeout = now - sentAt;
     }
     const isNews = this.cutAt <= (sentAt ?? -Infinity);
     if (isNews) this.cutAt = now;
-    const size = isNews ? Math.min(this.size, inFlight + 1) / 2 : this.size - 0.5;
-    this.resize(size, now, now - (sentAt ?? now));
+    this.size = Math.max(isNews ? Math.min(this.size, inFlight + 1) / 2 : this.size - STEP, STEP);
     return true;
   }
 
@@ -105,13 +109,12 @@ export class Window {
   private uncut(): void {
     this.timeout = undefined;
     this.cutAt = -Infinity;
-    this.restUntil = 0;
   }
 
   /** Without prompt replies to go by, the window a little more than doubles each second. */
   private growInSilence(now: number): number {
     const needsSilence = this.fastest < SECOND || this.size > BURST ** 2 || this.isQueueing;
-    const silentAt = needsSilence ? this.repliedAt + Math.max(2 * this.latest, SECOND) : 0;
+    const silentAt = needsSilence ? this.repliedAt + Math.max(2 * this.took, SECOND) : 0;
     const dueAt = Math.max(this.grownAt + SHORTEST_GAP, silentAt);
     if (now < dueAt) return dueAt;
     this.size = Math.max(this.size * 1.08, Math.floor(this.size) + 1);
@@ -122,26 +125,27 @@ export class Window {
   private measure(sentAt: number, latency: number): void {
     const { usual } = this;
     if (usual.count < BURST) usual.latency += (latency - usual.latency) / ++usual.count;
-    if (latency < this.latestTimeout / 2) this.promptAt = Math.max(this.promptAt, sentAt);
-    this.latest = latency;
+    this.took = latency;
     this.fastest = Math.min(this.fastest, latency);
+    if (latency <= this.promptWithin(this.latestTimeout))
+      this.promptAt = Math.max(this.promptAt, sentAt);
     this.slowInRow = latency > Math.max(SLOW * usual.latency, SECOND) ? this.slowInRow + 1 : 0;
   }
 
-  private steer(now: number, latency: number, timeout: number, inFlight: number): void {
-    const isPrompt = latency <= this.fastest + (timeout - this.fastest) / SLOW;
-    if (isPrompt) {
-      if (this.size < 2 * inFlight + BURST) this.resize(this.size + STEP, now, latency);
-      return;
-    }
-    // Sending less has not made replies faster, so this is their new speed.
-    if (this.size <= 1) this.fastest += (latency - this.fastest) / BURST;
-    this.resize(this.size - Math.min(0.5, this.size / 4), now, latency);
+  /** The slowest reply that shows no queue. */
+  private promptWithin(timeout: number): number {
+    return Math.max(this.fastest + (timeout - this.fastest) / SLOW, NEAR * this.fastest);
   }
 
-  /** A window under 1 rests between attempts: one from each of many processes can be too much. */
-  private resize(size: number, now: number, latency: number): void {
-    this.size = Math.max(size, STEP);
-    this.restUntil = this.size < 1 ? now + latency * (1 / this.size - 1) : 0;
+  private steer(sentAt: number, latency: number, timeout: number, inFlight: number): void {
+    if (latency <= this.promptWithin(timeout)) {
+      if (this.size < 2 * inFlight + BURST) this.size += STEP;
+      return;
+    }
+    // In a queue, a later attempt would not have come back first.
+    if (this.promptAt > sentAt) return;
+    // Sending less has not made replies faster, so this is their new speed.
+    if (this.size <= 1) this.fastest += (latency - this.fastest) / BURST;
+    this.size = Math.max(this.size - STEP, STEP);
   }
 }

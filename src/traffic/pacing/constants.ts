@@ -1,3 +1,9 @@
+/** So many failures in a row are not chance. */
+export const RUN = 4;
+
+/** Running means cover about this many attempts. */
+export const SAMPLE = 200;
+
 /** A wait shorter than this many milliseconds is hardly felt. Hints are rounded to it. */
 export const SECOND = 1000;
 
@@ -9,6 +15,3 @@ export const LONGEST_GAP = 4000;
 
 /** After so many milliseconds, old news is stale and a caller has waited enough. */
 export const PATIENCE = 30_000;
-
-/** The fewest attempts each millisecond. Below it there are too few answers to learn from. */
-export const LEAST_RATE = 1.5 / LONGEST_GAP;
