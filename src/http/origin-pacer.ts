@@ -91,6 +91,7 @@ export class OriginPacer implements Pacing {
     );
     const filter = (permit: Permit): Permit => ({
       isLast: !!permit.isLast,
+      started: () => permit.started?.(),
       release: (sample) => permit.release(sample && this.#commonPart(sample, credential)),
     });
     if (typeof answer === 'object') return filter(answer);

@@ -257,8 +257,7 @@ export class Pacer implements Limiter {
     for (;;) {
       const retry = this.oldestRetry();
       const retryAt = retry ? pace.retryAt() : Infinity;
-      // A call that keeps failing makes a poor probe.
-      const isPoorProbe = pace.isProbing && (retry?.request.attempts ?? 0) > 1;
+      const isPoorProbe = pace.wantsEvidence && (retry?.request.attempts ?? 0) > 1;
       const defers = isPoorProbe && this.queued > this.queuedRetries;
       const waiter = this.next(retryAt <= now && !defers ? retry : undefined);
       if (!waiter) return retryAt;

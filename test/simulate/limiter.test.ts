@@ -40,14 +40,7 @@ async function expectWithinBounds(family, client) {
 
 const names = Object.keys(families);
 
-/** The limiter loses too many calls in these. One that starts to pass must leave the list. */
-const MISSED = ['outage', 'flapping', 'overload and noise'];
-
-test.each(names.filter((name) => !MISSED.includes(name)))('%s', (family) =>
-  expectWithinBounds(family, {}),
-);
-
-test.fails.each(MISSED)('%s', (family) => expectWithinBounds(family, {}));
+test.each(names)('%s', (family) => expectWithinBounds(family, {}));
 
 test.each(['stall', 'surge'])('%s, with hedging', (family) =>
   expectWithinBounds(family, { strategy: { hedge: true, idempotent: true } }),

@@ -534,21 +534,20 @@ test.each([
   },
 );
 
-// Each of these states what is right. One that starts to pass must lose its `fails`.
-describe('known faults', () => {
-  test.fails('a burst gets through if only first attempts always fail', async () => {
+describe('what only looks like a limit', () => {
+  test('a burst gets through if only first attempts always fail', async () => {
     const retrier = retrierWith();
     await all(300, () => retrier.run(failing(1)));
     expect(clock.now()).toBeLessThan(30_000);
   });
 
-  test.fails('timeouts just above the usual reply time are no overload', async () => {
+  test('timeouts just above the usual reply time are no overload', async () => {
     const dependency = { latency: { mean: 100, deviation: 10 }, timeout: 110 };
     const { lost } = await simulate({ arrivals: { rate: 250, duration: 20_000 }, dependency });
     expect(lost).toBeLessThan(0.005);
   });
 
-  test.fails('a job keeps its pace where a busy event loop fires timers every 50 ms', async () => {
+  test('a job keeps its pace where a busy event loop fires timers every 50 ms', async () => {
     const schedule = (callback, delay) =>
       clock.schedule(callback, Math.ceil((clock.now() + delay) / 50) * 50 - clock.now());
     const retrier = retrierWith({ clock: { now: clock.now, schedule } });

@@ -1,4 +1,4 @@
-import { PATIENCE, RUN, SAMPLE } from './constants.ts';
+import { PATIENCE, RUN, SAMPLE, SECOND } from './constants.ts';
 
 /** Until there is a limit, this share of attempts may be refused without setting one. */
 const STRAY_SHARE = 0.2;
@@ -25,6 +25,13 @@ export class Background {
   /** The trial to compare with: what was accepted each millisecond, and the share refused. */
   private best = { rate: 0, share: 0 };
 
+  private readonly isOftenChance: boolean;
+
+  /** `isOftenChance` holds for errors such as 503, which seldom mean a limit. */
+  constructor(isOftenChance: boolean) {
+    this.isOftenChance = isOftenChance;
+  }
+
   get isCalm(): boolean {
     return this.excess <= 0;
   }
@@ -37,8 +44,9 @@ export class Background {
     if (!isLimited) this.share *= (1 - 1 / SAMPLE) ** count;
   }
 
-  /** Counts a refusal, and says whether chance explains it, if so many `strays` may come together. */
-  excuses(sentAt: number, isLimited: boolean, strays: number): boolean {
+  /** Counts a refusal, and says whether chance explains it. */
+  excuses(sentAt: number, isLimited: boolean, isBulk: boolean): boolean {
+    const strays = this.isLikelyLimit(isBulk) ? 2 : 3;
     // The spread of a count grows as its root.
     const isChance = this.excess + 1 <= (isLimited ? 0 : strays) + 5 * Math.sqrt(this.share);
     if (isChance || sentAt > this.trial.since) this.trial.accepted--;
@@ -50,36 +58,42 @@ export class Background {
   }
 
   /** A limit has been set, so the latest refusals were not chance. Trials are to match `rate`. */
-  beginTrials(now: number, rate: number): void {
+  beginTrials(now: number, rate: number, isBulk: boolean): void {
     this.share = Math.max(this.share - (this.excess + 1) / SAMPLE, 0);
-    this.best = { rate, share: STRAY_SHARE + this.share };
+    // What a burst got from a full quota is no rate to go back to.
+    this.best = { rate: this.isLikelyLimit(isBulk) ? 0 : rate, share: STRAY_SHARE + this.share };
     this.beginTrial(now);
   }
 
-  /** A longer run is a quota that is spent, and no sample of chance. */
+  /** A long run, or any run of 429s, is a quota that is spent, and no sample of chance. */
   probeRefused(inRow: number): void {
-    if (inRow < RUN) this.trial.refused++;
+    if (this.isOftenChance && inRow < RUN) this.trial.refused++;
   }
 
   /** Counts a cut. If cutting has not helped, gives the rate to go back to. */
-  judgeCut(now: number, isBulk: boolean, isOftenChance: boolean): number | undefined {
+  judgeCut(now: number, isBulk: boolean): number | undefined {
     const { best, trial } = this;
+    const isLikelyLimit = this.isLikelyLimit(isBulk);
+    const length = now - trial.since;
     this.share *= DECAY;
     trial.refused++;
-    // Where chance is unlikely, the more is excused already, the longer it takes to excuse more.
-    const shortest = isOftenChance || !isBulk ? 0 : this.share * PATIENCE;
-    if (++trial.cuts < 2 || now - trial.since < shortest) return undefined;
+    // The more of a likely limit is excused already, the longer it takes to excuse more.
+    if (++trial.cuts < 2 || (isLikelyLimit && length < this.share * PATIENCE)) return undefined;
     this.beginTrial(now);
     const accepted = Math.max(trial.accepted, 1);
-    const rate = accepted / Math.max(now - trial.since, 1);
+    const rate = accepted / Math.max(length, SECOND);
     const share = trial.refused / (accepted + trial.refused);
-    const hasHelped = rate > best.rate || share < best.share / 2;
-    if (hasHelped) this.best = { rate: Math.max(rate, best.rate / 2), share };
-    if (hasHelped || rate > best.rate * (isBulk ? FALL.bulk : FALL.steady)) return undefined;
-    // Far more than was refused at the best of times is the doing of other processes.
-    const margin = isBulk && !isOftenChance ? STRAY_SHARE / RUN : STRAY_SHARE;
-    this.raise(Math.min(share, best.share + margin));
-    this.best = { rate: isOftenChance ? best.rate / 2 : 0, share: best.share };
+    if (rate > best.rate || share < best.share / 2) {
+      this.best = { rate: Math.max(rate, best.rate / 2), share };
+      return undefined;
+    }
+    if (rate > best.rate * (isBulk ? FALL.bulk : FALL.steady)) return undefined;
+    // Below a few a second, other processes on the same limit look just like chance.
+    if (isBulk && best.rate < RUN / SECOND) return undefined;
+    // Far more than was refused at the best of times is their doing too.
+    this.raise(Math.min(share, best.share + STRAY_SHARE / (isLikelyLimit ? RUN : 1)));
+    // Where chance is common, one undoing may not have learnt enough.
+    this.best = { rate: this.isOftenChance ? best.rate / 2 : 0, share: best.share };
     return best.rate / (1 - this.share);
   }
 
@@ -87,6 +101,10 @@ export class Background {
   raise(share = this.share + STRAY_SHARE / 2): void {
     this.share = Math.min(Math.max(this.share, share), MOST_SHARE);
     this.excess = 0;
+  }
+
+  private isLikelyLimit(isBulk: boolean): boolean {
+    return isBulk && !this.isOftenChance;
   }
 
   private beginTrial(since: number): void {

@@ -1,5 +1,6 @@
 import type { Sample } from '../../retry/limiter.ts';
 import { Allowance } from './allowance.ts';
+import { Background } from './background.ts';
 import { PATIENCE, RUN, SECOND, SHORTEST_GAP } from './constants.ts';
 import { Pause } from './pause.ts';
 import { Rate, type Sent } from './rate.ts';
@@ -31,6 +32,8 @@ export class Pace {
   private sentAt: number;
   /** The number of the last attempt that a ramp let go. */
   private rampEnd = 0;
+  /** Failures that the call which was sent last had had. */
+  private lastFailures = 0;
   private retries = 0;
   private retriedAt = -Infinity;
   private readonly window = new Window();
@@ -44,8 +47,8 @@ export class Pace {
 
   constructor(now: number, random: () => number) {
     this.sentAt = now;
-    this.throttled = new Rate(now, false);
-    this.failing = new Rate(now, true);
+    this.throttled = new Rate(now, new Background(false));
+    this.failing = new Rate(now, new Background(true));
     this.random = random;
   }
 
@@ -54,9 +57,13 @@ export class Pace {
     return this.window.isCut || this.throttled.isLimited || this.failing.isLimited;
   }
 
-  /** The next attempt is to show whether refusals go on. */
-  get isProbing(): boolean {
-    return this.throttled.refusals > 1 || this.failing.refusals > 1;
+  /** The next attempt is to show whether refusals go on, which a call that keeps failing cannot. */
+  get wantsEvidence(): boolean {
+    return (
+      (this.isBulk && this.lastFailures > 1) ||
+      this.throttled.refusals > 1 ||
+      this.failing.refusals > 1
+    );
   }
 
   /** How many attempts may be in flight without being timed or asking here. */
@@ -122,6 +129,7 @@ export class Pace {
     const beside = this.inFlight++;
     this.count(now, 1);
     this.sentAt = now;
+    this.lastFailures = failures;
     if (this.window.isRamping) this.rampEnd = this.sent;
     if (failures) {
       this.retries++;

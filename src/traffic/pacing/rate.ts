@@ -1,4 +1,4 @@
-import { Background } from './background.ts';
+import type { Background } from './background.ts';
 import { LONGEST_GAP, PATIENCE, RUN, SAMPLE, SHORTEST_GAP } from './constants.ts';
 
 /** After a refusal, send at this part of what was being accepted, so that the server has slack. */
@@ -33,9 +33,7 @@ export interface Sent {
 export class Rate {
   /** Probes refused in a row, with the refusal that began them. */
   refusals = 0;
-  private readonly background = new Background();
-  /** Errors such as 503 are often chance, and a 429 seldom is. */
-  private readonly isOftenChance: boolean;
+  private readonly background: Background;
   /** Attempts each millisecond. */
   private rate = Infinity;
   private window = Infinity;
@@ -55,8 +53,8 @@ export class Rate {
   private probeAt = 0;
   private sinceWait = 0;
 
-  constructor(now: number, isOftenChance: boolean) {
-    this.isOftenChance = isOftenChance;
+  constructor(now: number, background: Background) {
+    this.background = background;
     this.since = now;
   }
 
@@ -99,14 +97,14 @@ export class Rate {
   /** Whether the refusal was taken as a sign of a limit. `after` is the wait it asked for, or 0. */
   refused(now: number, sent: Sent, after: number, draw: number, isBulk: boolean): boolean {
     this.steps = Math.max(this.steps - this.step, 0);
-    const isDoubtful = this.isOftenChance || !isBulk;
-    if (this.background.excuses(sent.at, this.isLimited, isDoubtful ? 3 : 2)) return false;
+    if (this.background.excuses(sent.at, this.isLimited, isBulk)) return false;
     this.accepted = Math.max(this.accepted - 1, 1);
     this.hintEnd = Math.min(this.isLimited ? this.hintEnd : Infinity, now + after);
     // Attempts that were sent before the wait only correct the count.
     if (!this.isLimited || (this.sinceWait > 0 && sent.at >= this.wait.until)) {
-      if (!this.isLimited) this.begin(now, isDoubtful);
-      else if (sent.at <= this.probeAt + this.wait.roundTrip / 2) this.background.probeRefused(++this.refusals);
+      if (!this.isLimited) this.begin(now, isBulk);
+      else if (sent.at <= this.probeAt + this.wait.roundTrip / 2)
+        this.background.probeRefused(++this.refusals);
       else if (!this.cut(now, isBulk)) return false;
       if (this.refusals === 1) this.window = Math.max(sent.beside, 1);
       // Steady traffic probes well within a wait, to see whether it is meant for every call.
@@ -154,10 +152,9 @@ export class Rate {
     this.nextAt = now + gap;
   }
 
-  private begin(now: number, isDoubtful: boolean): void {
-    // What a burst got from a full quota is no rate to go back to.
-    const rate = isDoubtful ? this.accepted / Math.max(now - this.since, SHORTEST_GAP) : 0;
-    this.background.beginTrials(now, rate);
+  private begin(now: number, isBulk: boolean): void {
+    const rate = this.accepted / Math.max(now - this.since, RUN * SHORTEST_GAP);
+    this.background.beginTrials(now, rate, isBulk);
     this.refusals = 1;
   }
 
@@ -169,7 +166,7 @@ export class Rate {
     this.accepted += recent;
     this.window = Infinity;
     this.steps = 0;
-    const earlier = this.background.judgeCut(now, isBulk, this.isOftenChance);
+    const earlier = this.background.judgeCut(now, isBulk);
     this.refusals = earlier === undefined ? 1 : 0;
     if (earlier === undefined) return true;
     this.rate = earlier;
