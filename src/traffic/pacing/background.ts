@@ -10,7 +10,7 @@ const MOST_SHARE = 0.5;
  * Sending less has not helped if what is accepted falls to this part and as many are refused. Bulk
  * needs more proof, as its rate swings widely where processes share a limit.
  */
-const FALL = { steady: 0.5, bulk: 0.125 };
+const FALL = { steady: 0.5, bulk: 0.25 };
 
 /** Each cut keeps this part of the share, so that a real limit wears a mistaken share away. */
 const DECAY = 0.9;
@@ -26,6 +26,8 @@ export class Background {
   private best = { rate: 0, share: 0 };
 
   private readonly isOftenChance: boolean;
+  /** Some refusals came singly, before the limit was set. */
+  private hadStrays = false;
 
   /** `isOftenChance` holds for errors such as 503, which seldom mean a limit. */
   constructor(isOftenChance: boolean) {
@@ -60,6 +62,7 @@ export class Background {
   /** A limit has been set, so the latest refusals were not chance. Trials are to match `rate`. */
   beginTrials(now: number, rate: number, isBulk: boolean): void {
     this.share = Math.max(this.share - (this.excess + 1) / SAMPLE, 0);
+    this.hadStrays = this.share > 1 / SAMPLE;
     // What a burst got from a full quota is no rate to go back to.
     this.best = { rate: this.isLikelyLimit(isBulk) ? 0 : rate, share: STRAY_SHARE + this.share };
     this.beginTrial(now);
@@ -93,7 +96,7 @@ export class Background {
     // Far more than was refused at the best of times is their doing too.
     this.raise(Math.min(share, best.share + STRAY_SHARE / (isLikelyLimit ? RUN : 1)));
     // Where chance is common, one undoing may not have learnt enough.
-    this.best = { rate: this.isOftenChance ? best.rate / 2 : 0, share: best.share };
+    this.best = { rate: isBulk && !isLikelyLimit ? best.rate / 2 : 0, share: best.share };
     return best.rate / (1 - this.share);
   }
 
@@ -104,7 +107,7 @@ export class Background {
   }
 
   private isLikelyLimit(isBulk: boolean): boolean {
-    return isBulk && !this.isOftenChance;
+    return isBulk && !this.isOftenChance && !this.hadStrays;
   }
 
   private beginTrial(since: number): void {

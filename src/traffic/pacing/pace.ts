@@ -32,8 +32,8 @@ export class Pace {
   private sentAt: number;
   /** The number of the last attempt that a ramp let go. */
   private rampEnd = 0;
-  /** Failures that the call which was sent last had had. */
-  private lastFailures = 0;
+  /** Attempts in a row by calls that had failed twice already. */
+  private repeats = 0;
   private retries = 0;
   private retriedAt = -Infinity;
   private readonly window = new Window();
@@ -60,9 +60,7 @@ export class Pace {
   /** The next attempt is to show whether refusals go on, which a call that keeps failing cannot. */
   get wantsEvidence(): boolean {
     return (
-      (this.isBulk && this.lastFailures > 1) ||
-      this.throttled.refusals > 1 ||
-      this.failing.refusals > 1
+      (this.isBulk && this.repeats > 0) || this.throttled.refusals > 1 || this.failing.refusals > 1
     );
   }
 
@@ -129,7 +127,7 @@ export class Pace {
     const beside = this.inFlight++;
     this.count(now, 1);
     this.sentAt = now;
-    this.lastFailures = failures;
+    this.repeats = failures < 2 ? 0 : this.repeats + 1;
     if (this.window.isRamping) this.rampEnd = this.sent;
     if (failures) {
       this.retries++;
@@ -208,10 +206,10 @@ export class Pace {
     if (health === 'failing' && !this.isBulk) return false;
     const rate = this.rateFor(health);
     const failures = attempt?.failures ?? 0;
-    // A call that keeps failing says more about itself, unless a quota is spent for all.
+    // A call that keeps failing says more about itself, unless a quota is spent or no other is left.
     const isEvidence =
-      failures < (this.isBulk && rate.isLimited ? 2 : 1) ||
-      (health === 'throttled' && rate.refusals > 1);
+      failures < (rate.isLimited && (this.isBulk || !after) ? 2 : 1) ||
+      (health === 'throttled' && (rate.refusals > 1 || (this.isBulk && this.repeats > RUN)));
     const sent = attempt ?? { at: now, beside: this.inFlight };
     if (!isEvidence) rate.discount(this.inFlight);
     const isLimit = isEvidence && rate.refused(now, sent, after ?? 0, this.random(), this.isBulk);

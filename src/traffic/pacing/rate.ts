@@ -153,7 +153,7 @@ export class Rate {
   }
 
   private begin(now: number, isBulk: boolean): void {
-    const rate = this.accepted / Math.max(now - this.since, RUN * SHORTEST_GAP);
+    const rate = Math.max(this.accepted, RUN) / Math.max(now - this.since, RUN * SHORTEST_GAP);
     this.background.beginTrials(now, rate, isBulk);
     this.refusals = 1;
   }
