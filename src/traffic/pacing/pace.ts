@@ -209,7 +209,8 @@ export class Pace {
     // A call that keeps failing says more about itself, unless a quota is spent or no other is left.
     const isEvidence =
       failures < (rate.isLimited && (this.isBulk || !after) ? 2 : 1) ||
-      (health === 'throttled' && (rate.refusals > 1 || (this.isBulk && this.repeats > RUN)));
+      (health === 'throttled' && rate.refusals > 1) ||
+      (this.isBulk && this.repeats > RUN && (health === 'throttled' || this.budget.hasSpares));
     const sent = attempt ?? { at: now, beside: this.inFlight };
     if (!isEvidence) rate.discount(this.inFlight);
     const isLimit = isEvidence && rate.refused(now, sent, after ?? 0, this.random(), this.isBulk);

@@ -25,8 +25,12 @@ export class RetryBudget {
     return this.wasDown && this.failuresInRow > 0;
   }
 
+  get hasSpares(): boolean {
+    return this.spares > 0;
+  }
+
   takeSpare(): boolean {
-    return this.spares > 0 && this.spares-- > 0;
+    return this.hasSpares && this.spares-- > 0;
   }
 
   /** When a retry may go, with `retries` in flight. */
