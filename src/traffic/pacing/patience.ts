@@ -34,7 +34,7 @@ export class Patience {
 
   /** A server goes on working through requests that have timed out, which takes longer still. */
   private get longPatience(): number {
-    return this.health === 'timed-out' ? 2 * LONG_PATIENCE : LONG_PATIENCE;
+    return this.health === 'timed-out' ? 5 * LONG_PATIENCE : LONG_PATIENCE;
   }
 
   awake(now: number): number {

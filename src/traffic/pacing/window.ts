@@ -96,7 +96,7 @@ export class Window {
     }
     const isNews = this.cutAt <= (sentAt ?? -Infinity);
     if (isNews) this.cutAt = now;
-    this.size = Math.max(isNews ? Math.min(this.size, inFlight + 1) / 2 : this.size - STEP, STEP);
+    this.size = Math.max(isNews ? Math.min(this.size, inFlight + 1) / 2 : this.size - 1, STEP);
     return true;
   }
 
