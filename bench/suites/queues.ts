@@ -5,6 +5,7 @@ import { startKafka } from '../../test/support/kafka.ts';
 import { startRabbitMQ } from '../../test/support/rabbitmq.ts';
 import { startSqs } from '../../test/support/sqs.ts';
 import { type Comparison, cpuTime, type Figures, liveHeap, type Suite } from '../harness.ts';
+import { BURY, type Bury } from '../support/dead-letters.ts';
 import { type Fill, kafka, rabbitmq, sqs } from '../support/queues.ts';
 
 type Addresses = Record<'RabbitMQ' | 'SQS' | 'Kafka', string>;
@@ -83,6 +84,23 @@ async function heapWhileWaiting(fill: Fill, address: string): Promise<Figures> {
   return { 'MB at 100,000': late, 'MB at 10,000': early };
 }
 
+/** Reads them all, and then redrives one in a hundred. The heap is read just before the last. */
+async function sift(bury: Bury, address: string, count: number): Promise<Figures> {
+  const { read, redrive } = await bury(address, count);
+  const before = liveHeap();
+  let [seen, heap, began] = [0, NaN, performance.now()];
+  for await (const _ of read()) if (++seen === count) heap = liveHeap() - before;
+  const reading = performance.now() - began;
+  began = performance.now();
+  const moved = await redrive(() => seen++ % 100 === 0);
+  if (seen !== 2 * count || moved !== count / 100) throw new Error(`Saw ${seen}, moved ${moved}`);
+  return {
+    'read, s': reading / 1000,
+    'filter, s': (performance.now() - began) / 1000,
+    MB: heap / 1e6,
+  };
+}
+
 export default {
   async setUp() {
     const servers = await Promise.all([startRabbitMQ(), startSqs(), startKafka()]);
@@ -108,6 +126,16 @@ export default {
     throughput('SQS', '', sqs, { count: 2000, bytes: 4000, concurrency: 50, work: 20 }),
     throughput('Kafka', '', kafka, { count: 140_000, bytes: 100, concurrency: 10 }),
     throughput('Kafka', '', kafka, { count: 6000, bytes: 1000, concurrency: 10, work: 1 }),
+    ...(['RabbitMQ', 'SQS', 'Kafka'] as const).map((broker) => ({
+      title: `Dead letters on ${broker}`,
+      rounds: 1,
+      contenders: Object.fromEntries(
+        [10_000, 100_000].map((count) => [
+          `${count}`,
+          (addresses: Addresses) => sift(BURY[broker], addresses[broker], count),
+        ]),
+      ),
+    })),
     {
       title: 'Heap of a consumer whose messages are waiting',
       rounds: 1,

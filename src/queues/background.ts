@@ -10,9 +10,10 @@ import type { QueuePolicy } from './options.ts';
 /** A broker that takes longer than this over one step is reported, and cannot hold up `stop`. */
 export const STEP_TIMEOUT = 30_000;
 
-/** Says what could not be done, and why. */
-export function couldNot(what: string, cause: unknown): Error {
-  return new Error(`dasi: could not ${what}: ${messageOf(cause)}`, { cause });
+/** Says what could not be done, why, and what would cure it. */
+export function couldNot(what: string, cause: unknown, cure?: string): Error {
+  const advice = cure ? `. ${cure}` : '';
+  return new Error(`dasi: could not ${what}: ${messageOf(cause)}${advice}`, { cause });
 }
 
 /** A controller that also aborts with `parent`. Abort it when done, so that `parent` forgets it. */

@@ -6,7 +6,10 @@ import type { Worker } from './worker.ts';
 
 /** A running consumer. */
 export interface Consumer {
-  /** Starts no more handlers, lets running ones finish, and disconnects. It never rejects. */
+  /**
+   * Starts no more handlers, lets running ones finish, and disconnects. It never rejects. Inside one
+   * of the consumer's own handlers it resolves at once, and the rest follows.
+   */
   stop(): Promise<void>;
 }
 
@@ -84,7 +87,8 @@ async function start<M>(worker: Worker<M>, subscribe: Subscribe): Promise<Consum
   return {
     stop() {
       stopping.abort(new Error('The consumer is stopping'));
-      return stopped;
+      // The consumer is waiting for that callback, which cannot also wait for it.
+      return worker.caller.isCalling ? Promise.resolve() : stopped;
     },
   };
 }

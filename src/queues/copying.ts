@@ -34,3 +34,14 @@ export async function allOf(moves: Promise<unknown>[]): Promise<void> {
   await Promise.allSettled(moves);
   await Promise.all(moves);
 }
+
+/** A copy of a driver's message, or part of one, that shares no bytes and no objects with it. */
+export function deepCopy<T>(value: T): T {
+  if (typeof value !== 'object' || !value) return value;
+  if (Buffer.isBuffer(value)) return Buffer.from(value) as T;
+  if (value instanceof Uint8Array) return value.slice() as T;
+  if (Array.isArray(value)) return value.map(deepCopy) as T;
+  const copy = { ...value };
+  for (const name in copy) if (typeof copy[name] === 'object') copy[name] = deepCopy(copy[name]);
+  return copy;
+}

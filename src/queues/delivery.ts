@@ -5,7 +5,7 @@ import type { Notes } from './format.ts';
  * method makes one try, and resolves only when the broker has what it was given.
  */
 export interface Delivery<M> {
-  /** What the handler sees. Copies are made from the original, so the handler may change this. */
+  /** The handler is given a copy of this, so it cannot change what is stored. */
   readonly message: M;
   /** The attempt that this delivery would be, from 1. */
   readonly attempt: number;
@@ -17,6 +17,13 @@ export interface Delivery<M> {
   readonly signal: AbortSignal;
   /** Ends the wait for a free handler, if that should end sooner than `signal` says. */
   readonly turn?: AbortSignal;
+  /**
+   * When, by the consumer's clock, a message that the limiters still hold is put back uncounted.
+   * Only for a broker whose `redeliver` stores the count in its notes.
+   */
+  readonly holdUntil?: number;
+  /** When, by the same clock, its handler times out at the latest. */
+  readonly deadline?: number | undefined;
   acknowledge(): Promise<void> | void;
   /** The wait that the broker can keep in place of `delay`. */
   roundUp(delay: number): number;

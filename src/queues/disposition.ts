@@ -1,10 +1,13 @@
+import { findAnswer } from '../classify/answer.ts';
 import { diagnoseAs, type Verdict } from '../classify/classify.ts';
-import type { Health } from '../classify/diagnosis.ts';
+import type { Diagnosis } from '../classify/diagnosis.ts';
+import { onAbort } from '../retry/abort.ts';
 import type { Adapter } from '../retry/adapter.ts';
 import type { Assessment } from '../retry/assess.ts';
 import { decideNext } from '../retry/decision.ts';
 import { checkVerdict } from '../retry/failure.ts';
 import { instant } from '../retry/instant.ts';
+import { NO_EVIDENCE, type Sample, WELL } from '../retry/limiter.ts';
 import { attemptOnce } from '../retry/once.ts';
 import type { GiveUpReason, ShouldRetry } from '../retry/options.ts';
 import type { Policy } from '../retry/policy.ts';
@@ -12,15 +15,18 @@ import { type Background, couldNot } from './background.ts';
 import type { Handler, QueuePolicy } from './options.ts';
 
 /** What is to become of a message, and what its attempt showed. */
-export type Disposition = { health: Health } & (
+export type Disposition = { sample: Sample } & (
   | { action: 'acknowledge' }
   | { action: 'release' }
   | { action: 'redeliver'; error: unknown; delay: number }
   | { action: 'dead-letter'; error: unknown; reason: GiveUpReason }
 );
 
-const ACKNOWLEDGE: Disposition = { action: 'acknowledge', health: 'well' };
-const RELEASE: Disposition = { action: 'release', health: 'unknown' };
+const ACKNOWLEDGE: Disposition = { action: 'acknowledge', sample: WELL };
+const RELEASE: Disposition = { action: 'release', sample: NO_EVIDENCE };
+
+/** Milliseconds for which a handler is waited for once `signal` has aborted. */
+const ABORT_GRACE = 2000;
 
 /** Makes one attempt at a message and decides what follows, by the same rules as for any call. */
 export class Dispatcher<M> {
@@ -38,7 +44,12 @@ export class Dispatcher<M> {
     this.once = { clock, signal, attemptTimeout, idempotent, shouldRetry: shouldRetry && ask };
   }
 
-  attempt(message: M, attempt: number, maxAttempts: number): Promise<Disposition> {
+  attempt(
+    message: M,
+    attempt: number,
+    maxAttempts: number,
+    deadline?: number,
+  ): Promise<Disposition> {
     const { handler } = this;
     const adapter: Adapter<unknown> = {
       attempt: ({ context }) => handler(message, context),
@@ -47,15 +58,44 @@ export class Dispatcher<M> {
       ignoresWrites: true,
       isBackground: true,
     };
-    return attemptOnce(adapter, this.once, attempt).then((failure) =>
+    const once = deadline === undefined ? this.once : this.endingBy(deadline);
+    const outcome = attemptOnce(adapter, once, attempt).then((failure) =>
       failure ? this.after(failure, attempt, maxAttempts) : ACKNOWLEDGE,
     );
+    return this.policy.signal ? this.unlessAbandoned(outcome, this.policy.signal) : outcome;
+  }
+
+  private endingBy(deadline: number): Policy {
+    const { clock, attemptTimeout = Infinity } = this.policy;
+    const left = Math.max(Math.ceil(deadline - clock.now()), 1);
+    return { ...this.once, attemptTimeout: Math.min(attemptTimeout, left) };
+  }
+
+  /** A handler that ignores its signal must not hold up a stop. */
+  private unlessAbandoned(
+    outcome: Promise<Disposition>,
+    signal: AbortSignal,
+  ): Promise<Disposition> {
+    return new Promise((resolve) => {
+      let cancel: (() => void) | undefined;
+      const abandon = (): void => {
+        cancel = this.policy.clock.schedule(() => resolve(RELEASE), ABORT_GRACE);
+      };
+      if (signal.aborted) abandon();
+      const forget = onAbort(signal, abandon);
+      outcome.then((disposition) => {
+        forget();
+        cancel?.();
+        resolve(disposition);
+      });
+    });
   }
 
   private after(failure: Assessment, attempts: number, maxAttempts: number): Disposition {
     const { error, final, saidUnsafe, diagnosis } = failure;
     const { signal, maxDelay, longestWait } = this.policy;
     const { health, after } = diagnosis;
+    const sample = { health, after };
     // A handler that was aborted did nothing wrong, unless its own error says that it may have written.
     if (signal?.aborted && (final !== 'unsafe' || saidUnsafe)) return RELEASE;
 
@@ -65,7 +105,7 @@ export class Dispatcher<M> {
     let delay = maxDelay;
     try {
       const decision = decideNext(policy, { attempts, lastDelay: 0, timeLeft: Infinity }, capped);
-      if (!decision.retry) return { action: 'dead-letter', error, reason: decision.reason, health };
+      if (!decision.retry) return { action: 'dead-letter', error, reason: decision.reason, sample };
       ({ delay } = decision);
     } catch (thrown) {
       this.background.report(couldNot('compute a wait', thrown));
@@ -74,7 +114,7 @@ export class Dispatcher<M> {
       action: 'redeliver',
       error,
       delay: instant.wait ? 0 : Math.min(delay, longestWait),
-      health,
+      sample,
     };
   }
 
@@ -88,6 +128,9 @@ export class Dispatcher<M> {
   }
 }
 
-function anyFailure(error: unknown): ReturnType<typeof diagnoseAs> {
-  return diagnoseAs(error, true);
+function anyFailure(error: unknown): Diagnosis {
+  const diagnosis = diagnoseAs(error, true);
+  return findAnswer(error)?.health === 'throttled'
+    ? { ...diagnosis, health: 'throttled' }
+    : diagnosis;
 }

@@ -1,10 +1,13 @@
 // What dasi leaves in a broker. Messages outlive deployments, so none of this may change its
 // meaning: docs/queue-format.md describes it.
-import { isObject } from '../classify/foreign.ts';
+import { findInCauses, isObject } from '../classify/foreign.ts';
 
 export const ATTEMPTS = 'dasi-attempts';
 export const WAITED = 'dasi-waited';
 export const REASON = 'dasi-reason';
+
+/** When the next attempt may start, in milliseconds since 1970. */
+export const DUE = 'dasi-due';
 
 /** Headers that dasi adds to a copy. Every value is text. */
 export type Notes = Record<string, string>;
@@ -43,6 +46,12 @@ export function readCount(value: unknown): number | undefined {
   return text && /^\d{1,15}$/.test(text) ? Number(text) : undefined;
 }
 
+/** Milliseconds until a `DUE` header's time. One that no wait could lead to is malformed, and so now. */
+export function timeUntil(due: unknown, now: number): number {
+  const left = (readCount(due) ?? now) - now;
+  return left > 2 * LONGEST_RUNG ? 0 : left;
+}
+
 /** `headers` less those that `unwanted` matches: by default, dasi's own. */
 export function omit<V>(
   headers: Readonly<Record<string, V>>,
@@ -69,11 +78,27 @@ function withoutSecrets(text: string): string {
   );
 }
 
-/** An error's message as every broker can store it: not empty, and cut between characters. */
+/** The message and code of an error and of each of its causes, less what has been said already. */
+function describe(error: unknown): string {
+  let text = messageOf(error);
+  const add = (part: string, before: string, after = ''): void => {
+    if (!text.includes(part)) text += before + part + after;
+  };
+  try {
+    findInCauses(error, (link) => {
+      const { code, cause } = link;
+      if (typeof code === 'string' || typeof code === 'number') add(`${code}`, ' [', ']');
+      if (cause != null) add(messageOf(cause), '; caused by: ');
+    });
+  } catch {
+    // An error's own getters can throw.
+  }
+  return text;
+}
+
+/** An error as every broker can store it: not empty, and cut between characters. */
 export function reasonFor(error: unknown): string {
-  const text = withoutSecrets(messageOf(error))
-    .slice(0, REASON_BYTES)
-    .replace(UNSTORABLE, '\ufffd');
+  const text = withoutSecrets(describe(error)).slice(0, REASON_BYTES).replace(UNSTORABLE, '\ufffd');
   const { read } = new TextEncoder().encodeInto(text, new Uint8Array(REASON_BYTES));
   return text.slice(0, read) || 'No message';
 }

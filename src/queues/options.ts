@@ -7,7 +7,7 @@ import type {
   RetryOptions,
   ShouldRetry,
 } from '../retry/options.ts';
-import { DEFAULT_POLICY, type Policy, RETRY_RULES, resolvePolicy } from '../retry/policy.ts';
+import { DEFAULT_POLICY, type Policy, resolvePolicy } from '../retry/policy.ts';
 import {
   assignOptions,
   BOOLEAN,
@@ -20,6 +20,7 @@ import {
   refuse,
   without,
 } from '../retry/rules.ts';
+import { TRAFFIC_RULES, type TrafficOptions } from '../traffic/options.ts';
 
 /** Handles one message. Returning acknowledges it; throwing has it redelivered or dead-lettered. */
 export type Handler<M> = (message: M, context: AttemptContext) => unknown;
@@ -27,9 +28,18 @@ export type Handler<M> = (message: M, context: AttemptContext) => unknown;
 /** Options of `consume`. `M` is the broker's message. */
 export interface ConsumeOptions<M>
   extends Pick<
-    RetryOptions,
-    'factor' | 'backoff' | 'minDelay' | 'attemptTimeout' | 'observer' | 'name' | 'clock' | 'random'
-  > {
+      RetryOptions,
+      | 'factor'
+      | 'backoff'
+      | 'minDelay'
+      | 'attemptTimeout'
+      | 'observer'
+      | 'name'
+      | 'clock'
+      | 'random'
+      | 'cost'
+    >,
+    Pick<TrafficOptions, 'rateLimit' | 'share'> {
   /**
    * Most attempts for one message, the first included. May be `Infinity`.
    * @default 12
@@ -56,7 +66,8 @@ export interface ConsumeOptions<M>
    */
   concurrency?: number | undefined;
   /**
-   * Slow to probes while different messages keep failing and none succeeds.
+   * Slow to the dependency's limit when handlers are throttled, and to probes while every new
+   * message fails.
    * @default true
    */
   pacing?: boolean | undefined;
@@ -93,19 +104,10 @@ export interface ConsumeOptions<M>
   onError?: ((error: Error) => unknown) | undefined;
 }
 
-/** Options of `redrive`. */
-export interface RedriveOptions {
-  /**
-   * Stops moving messages, and rejects with the signal's reason. The rest stay dead.
-   * @default none
-   */
-  signal?: AbortSignal | undefined;
-}
-
 /** Checked options, with the defaults filled in. */
 export interface QueuePolicy<M>
   extends Omit<Policy, 'onRetry' | 'onGiveUp'>,
-    Pick<ConsumeOptions<M>, 'onRetry' | 'onGiveUp' | 'onError'> {
+    Pick<ConsumeOptions<M>, 'onRetry' | 'onGiveUp' | 'onError' | 'rateLimit' | 'share'> {
   maxAttempts: number;
   maxDelay: number;
   concurrency: number;
@@ -130,8 +132,8 @@ export function queuePolicy<M>(
 ): QueuePolicy<M> {
   const rules: Rules = {
     ...without(
-      RETRY_RULES,
-      ...['cost', 'totalTimeout', 'until', 'fallback', 'maxRetryAfter', 'retryNested', 'breaker'],
+      TRAFFIC_RULES,
+      ...['totalTimeout', 'until', 'fallback', 'maxRetryAfter', 'retryNested', 'breaker'],
     ),
     concurrency: [
       (value) => COUNT[0](value) && (value as number) <= MOST_HANDLERS,
@@ -165,12 +167,4 @@ export function checkSource(source: object, required: Rules, optional?: Rules): 
   check('the source', source, OBJECT);
   assignOptions({}, source, { ...required, ...optional });
   for (const [name, rule] of Object.entries(required)) check(name, Reflect.get(source, name), rule);
-}
-
-export function redriveSignal(options: RedriveOptions = {}): AbortSignal | undefined {
-  const { signal } = assignOptions<RedriveOptions>({}, options, {
-    signal: RETRY_RULES.signal as Rule,
-  });
-  signal?.throwIfAborted();
-  return signal;
 }

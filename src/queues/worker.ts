@@ -2,34 +2,40 @@ import { createEvent } from '../retry/events.ts';
 import type { GiveUpReason } from '../retry/options.ts';
 import { check, FUNCTION } from '../retry/rules.ts';
 import { Background, couldNot } from './background.ts';
-import { fits, withNotesIfTheyFit } from './copying.ts';
+import { Caller } from './caller.ts';
+import { deepCopy, fits, withNotesIfTheyFit } from './copying.ts';
 import type { Delivery } from './delivery.ts';
 import { Dispatcher } from './disposition.ts';
-import { ATTEMPTS, REASON, reasonFor, WAITED } from './format.ts';
+import { ATTEMPTS, type Notes, REASON, reasonFor, WAITED } from './format.ts';
+import { Intake } from './intake.ts';
 import { Lineup } from './lineup.ts';
 import type { Handler, QueuePolicy } from './options.ts';
-import { Throttle } from './throttle.ts';
+
+/** The shortest wait that every broker keeps, in milliseconds. */
+const SHORTEST_WAIT = 1000;
 
 /** Takes each delivery through its attempt and carries out the decision, whatever the broker. */
 export class Worker<M> {
   readonly policy: QueuePolicy<M>;
   readonly background: Background;
+  readonly caller: Caller = new Caller();
+  maxAttempts: number;
   private readonly dispatcher: Dispatcher<M>;
-  private readonly throttle: Throttle;
+  private readonly intake: Intake;
   private readonly lineup: Lineup;
-  private maxAttempts: number;
   private inHand = 0;
   private readonly whenIdle: (() => void)[] = [];
 
-  constructor(handler: Handler<M>, policy: QueuePolicy<M>) {
+  constructor(handler: Handler<M>, policy: QueuePolicy<M>, copy: (message: M) => M = deepCopy) {
     check('the handler', handler, FUNCTION);
     this.policy = policy;
     this.background = new Background(policy);
     this.maxAttempts = policy.maxAttempts;
-    this.dispatcher = new Dispatcher(handler, policy, this.background);
-    this.throttle = new Throttle(policy);
+    const { call } = this.caller;
+    const onCopy: Handler<M> = (message, context) => call(handler, copy(message), context);
+    this.dispatcher = new Dispatcher(onCopy, policy, this.background);
+    this.intake = new Intake(policy as QueuePolicy<never>);
     this.lineup = new Lineup(policy.clock);
-    policy.observer?.onTraffic?.(this.throttle);
   }
 
   /** For a broker that would itself give up on a message after so many attempts. */
@@ -55,8 +61,28 @@ export class Worker<M> {
       this.background.report(error as Error);
       return false;
     } finally {
-      if (!--this.inHand && this.whenIdle.length)
-        for (const done of this.whenIdle.splice(0)) done();
+      this.letGo();
+    }
+  }
+
+  /**
+   * Has a message delivered again after `delay`, with no attempt made, or handles it now if its copy
+   * would not fit. `notes` replace those that would keep its counts as they are. Never rejects.
+   */
+  async postpone(delivery: Delivery<M>, delay: number, notes?: Notes): Promise<boolean> {
+    const { attempt, waited, signal } = delivery;
+    const counts = { [ATTEMPTS]: `${attempt - 1}`, [WAITED]: `${waited}`, ...notes };
+    const step = (): Promise<boolean> => fits(delivery.redeliver(delay, counts));
+    this.inHand++;
+    try {
+      if (await this.background.persist('put a message back', step, signal)) return true;
+      const { holdUntil: _, ...unlimited } = delivery;
+      return await this.handle(unlimited);
+    } catch (error) {
+      this.background.report(error as Error);
+      return false;
+    } finally {
+      this.letGo();
     }
   }
 
@@ -65,12 +91,28 @@ export class Worker<M> {
     if (this.inHand) await new Promise<void>((done) => this.whenIdle.push(done));
   }
 
-  private async run(delivery: Delivery<M>): Promise<boolean> {
-    const { attempt, signal, turn = signal } = delivery;
-    const admitted = this.throttle.enter(attempt, turn);
-    if (admitted !== true && !(await admitted)) return false;
-    const disposition = await this.dispatcher.attempt(delivery.message, attempt, this.maxAttempts);
-    this.throttle.leave(attempt, disposition.health);
+  private letGo(): void {
+    if (!--this.inHand && this.whenIdle.length) for (const done of this.whenIdle.splice(0)) done();
+  }
+
+  private async run(delivery: Delivery<M>, reruns = 0, delay = 0): Promise<boolean> {
+    const { message, attempt, deadline } = delivery;
+    const entering = this.intake.enter(delivery, delay);
+    const pass = entering instanceof Promise ? await entering : entering;
+    if (!pass) {
+      // Merely letting go of it, even to stop, would be counted as an attempt.
+      const wasHeld = entering instanceof Promise && delivery.holdUntil !== undefined;
+      return wasHeld && this.postpone(delivery, SHORTEST_WAIT);
+    }
+    const attempting = this.dispatcher.attempt(message, attempt, this.maxAttempts, deadline);
+    pass.permit.started?.();
+    const disposition = await attempting;
+    const { action, sample } = disposition;
+    const isExcused = this.intake.leave(pass, attempt, reruns, sample);
+    const mayRetry = action === 'dead-letter' ? disposition.reason === 'exhausted' : true;
+    const hasTime =
+      deadline === undefined || this.policy.clock.now() + (sample.after ?? 0) < deadline;
+    if (isExcused && mayRetry && hasTime) return this.run(delivery, reruns + 1, sample.after);
 
     switch (disposition.action) {
       case 'acknowledge':
@@ -133,7 +175,7 @@ export class Worker<M> {
 
   private async tell(name: string, callback: () => unknown): Promise<void> {
     try {
-      await callback();
+      await this.caller.call(callback, undefined, undefined);
     } catch (error) {
       this.background.report(couldNot(`call ${name}`, error));
     }

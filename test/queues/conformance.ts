@@ -11,6 +11,8 @@ export interface Subject {
   broker: 'rabbitmq' | 'sqs' | 'kafka';
   address(): string;
   queue(name: string): TestQueue;
+  /** The broker's own `consume`, whose handler gets the driver's message. */
+  consume(queue: TestQueue, handler: (message) => unknown, options: object): Promise<Consumer>;
   /** Arranges for `controller` to abort when the next redrive has moved some of 600 messages. */
   abortMidRedrive(queue: TestQueue, controller: AbortController): void;
   /** Kills the broker and starts it again, where its messages would survive that. */
@@ -311,6 +313,80 @@ export function conformance(subject: Subject): void {
       await waitFor('the second deaths', () => runs.length >= 300);
       await consumer.stop();
       t.expect(runs.toSorted()).toEqual([...numbers(150), ...numbers(150)].toSorted());
+      t.expect(await queue.remaining()).toBe(0);
+    });
+
+    test('dead letters can be read, and some redriven; the rest stay dead and whole', async (t) => {
+      const queue = await fresh();
+      await queue.send(numbers(30).map((body) => ({ body, headers: { own: body } })));
+      const handled: string[] = [];
+      let isBroken = true;
+      await stopAfter(
+        t,
+        queue.consume(({ text }) => {
+          if (!isBroken) return handled.push(text);
+          const cause = Object.assign(new Error('socket'), { code: 'E_LATE' });
+          throw permanent(Number(text) % 3 ? 'invalid' : new Error('timeout', { cause }));
+        }),
+      );
+      await deadLetters(queue, 30);
+      isBroken = false;
+      const filter = async ({ reason }) => /timeout/.test(reason);
+      t.expect(await queue.letters({ filter, limit: 2 })).toMatchObject(
+        Array(2).fill({ reason: 'timeout; caused by: socket [E_LATE]', attempts: 1 }),
+      );
+      t.expect(await queue.redrive({ filter, limit: 4 })).toBe(4);
+      await waitFor('four', () => handled.length === 4);
+      t.expect(handled.filter((text) => Number(text) % 3)).toEqual([]);
+
+      const rest = await queue.letters();
+      t.expect([...rest.map(({ message }) => message.text), ...handled].toSorted()).toEqual(
+        numbers(30).toSorted(),
+      );
+      for (const { message, reason, attempts } of rest) {
+        t.expect([`${message.headers.own}`, attempts]).toEqual([message.text, 1]);
+        t.expect(reason).toMatch(Number(message.text) % 3 ? 'invalid' : 'timeout');
+      }
+      await t.expect(queue.redrive({ filter: fail })).rejects.toThrow('failed');
+      t.expect(await queue.redrive()).toBe(26);
+      await waitFor('the rest', () => handled.length >= 30);
+      t.expect(handled.toSorted()).toEqual(numbers(30).toSorted());
+      t.expect(await queue.letters()).toEqual([]);
+    });
+
+    test('what a handler does to its message reaches no retry and no dead letter', async (t) => {
+      const queue = await fresh();
+      const body = 'x'.repeat(10_000);
+      await queue.send([{ body, headers: { bytes: Buffer.from('kept') } }]);
+      const texts: string[] = [];
+      const handler = (message) => {
+        const bytes = message.content ?? message.value;
+        texts.push(`${bytes ?? message.Body}`);
+        const headers = message.MessageAttributes ?? message.headers ?? message.properties.headers;
+        (headers.bytes.BinaryValue ?? headers.bytes).fill(0);
+        if (bytes) structuredClone(bytes.fill(0).buffer, { transfer: [bytes.buffer] });
+        message.Body = '';
+        fail();
+      };
+      await stopAfter(t, subject.consume(queue, handler, { ...QUICK, maxAttempts: 2 }));
+      await deadLetters(queue, 1);
+      t.expect(texts).toEqual([body, body]);
+      t.expect(await queue.dead()).toMatchObject([
+        { text: body, headers: { bytes: Buffer.from('kept') } },
+      ]);
+    });
+
+    test('a handler may await stop(), and its message is still acknowledged', async (t) => {
+      const queue = await fresh();
+      let hasReturned = false;
+      const consumer = await queue.consume(async () => {
+        await sleep(10);
+        await consumer.stop();
+        hasReturned = true;
+      });
+      await queue.send(['one']);
+      await waitFor('the handler', () => hasReturned);
+      await consumer.stop();
       t.expect(await queue.remaining()).toBe(0);
     });
 

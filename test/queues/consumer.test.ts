@@ -1,4 +1,5 @@
 // Subscribing, reconnecting and stopping, on virtual time and with a broker that only takes notes.
+import { setTimeout as sleep } from 'node:timers/promises';
 import { createVirtualClock, seededRandom } from 'dasi/testing';
 import { expect, test } from 'vitest';
 import { type Close, type Subscribe, startConsumer } from '../../src/queues/consumer.ts';
@@ -70,4 +71,33 @@ test('the signal ends a start that hangs, with its reason', async () => {
   controller.abort('shutdown');
   await clock.advance(30_000);
   expect(outcome).toBe('shutdown');
+});
+
+test.for(['handler', 'onRetry', 'onGiveUp'])('stop() may be awaited inside %s', async (where) => {
+  const log: string[] = [];
+  const stop = async () => {
+    await sleep(1);
+    await consumer.stop();
+    log.push('stopped');
+  };
+  const options = where === 'handler' ? {} : { [where]: stop, maxAttempts: 2 };
+  const handler =
+    where === 'handler' ? async () => void (await stop()) : () => Promise.reject('no');
+  const worker = new Worker(
+    handler,
+    queuePolicy({ ...options, attemptTimeout: 50_000 }, LONGEST_RUNG),
+  );
+  const consumer = await startConsumer(worker, async () => async () => {
+    await worker.idle();
+    log.push('closed');
+  });
+  const move = async () => {};
+  const handled = worker.handle({
+    ...{ message: 'm', attempt: where === 'onGiveUp' ? 2 : 1, recounted: 0, waited: 0 },
+    ...{ signal: new AbortController().signal, roundUp: (delay) => delay },
+    ...{ acknowledge: move, redeliver: move, deadLetter: move },
+  });
+  // From outside it still waits.
+  await consumer.stop();
+  expect([await handled, log]).toEqual([true, ['stopped', 'closed']]);
 });

@@ -1,7 +1,7 @@
 import { readFileSync } from 'node:fs';
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { LONGEST_RUNG, readCount, reasonFor, rungFor } from '../../src/queues/format.ts';
+import { LONGEST_RUNG, readCount, reasonFor, rungFor, timeUntil } from '../../src/queues/format.ts';
 import * as kafka from '../../src/queues/kafka/record.ts';
 import * as rabbitmq from '../../src/queues/rabbitmq/message.ts';
 import { userOf } from '../../src/queues/rabbitmq/source.ts';
@@ -9,7 +9,7 @@ import { userOf } from '../../src/queues/rabbitmq/source.ts';
 const RUNS = { seed: 20_261_231, numRuns: 3000 };
 
 const NAMES = [
-  ...['attempts', 'waited', 'reason', 'due', 'partition', 'offset', 'timestamp'],
+  ...['attempts', 'waited', 'reason', 'unsettled', 'due', 'partition', 'offset', 'timestamp'],
   ...['exchange', 'routing-key', 'expiration', 'user-id', 'cc'],
 ].map((name) => `dasi-${name}`);
 
@@ -83,7 +83,7 @@ test('whatever our headers hold, a Kafka record is well formed, keeps its own an
       expect(view.headers).toEqual(own);
       expect(`${view.partition} ${view.offset} ${view.timestamp}`).toMatch(/^\d+ \d+ \d+$/);
       expect(kafka.fromCopy({ ...record, ...kafka.copyOf(view, {}) }, 0).offset).toBe(view.offset);
-      expect(kafka.timeLeft(record, 1.8e12)).toBeLessThanOrEqual(2 * LONGEST_RUNG);
+      expect(timeUntil(record.headers?.['dasi-due'], 1.8e12)).toBeLessThanOrEqual(2 * LONGEST_RUNG);
     }),
     RUNS,
   );
@@ -136,6 +136,18 @@ test.for([
   [`${'x'.repeat(985)} a://b:hunter2-is-long@c`, `${'x'.repeat(985)} a://***@c`],
 ])("a reason leaves out a URL's credentials and query: %#", ([message, reason]) => {
   expect(reasonFor(new Error(message))).toBe(reason);
+});
+
+test('a reason gives codes and causes, each once and without secrets', () => {
+  const refused = Object.assign(new Error('no route to db://app:hunter2@db'), {
+    code: 'EHOSTDOWN',
+  });
+  const error = Object.assign(new Error('not saved', { cause: refused }), { code: 23505 });
+  refused.cause = error;
+  expect(reasonFor(error)).toBe(
+    'not saved [23505]; caused by: no route to db://***@db [EHOSTDOWN]',
+  );
+  expect(reasonFor(new Error('lost: reset', { cause: 'reset' }))).toBe('lost: reset');
 });
 
 test('a user name that the URL has to escape is still known as our own', () => {

@@ -16,6 +16,7 @@ import {
   stopAfter,
   uniqueName,
 } from './conformance.ts';
+import { SAMPLES } from './samples/samples.ts';
 
 let server: KafkaMock;
 beforeAll(async () => {
@@ -40,11 +41,24 @@ function patch(kafka, kind: 'producer' | 'consumer' | 'admin', methods: Record<s
   kafka[kind] = (config) => {
     const client = make(config);
     for (const [name, around] of Object.entries(methods)) {
-      const original = client[name].bind(client);
+      const original = client[name]?.bind(client);
       client[name] = (argument) => around(argument, original);
     }
     return client;
   };
+}
+
+/** A `describeConfigs`, which the mock lacks, that gives the broker's defaults for some topics. */
+function settings(byTopic: Record<string, Record<string, string>>) {
+  const resources = Object.entries(byTopic).map(([resourceName, values]) => ({
+    resourceName,
+    configEntries: Object.entries(values).map(([configName, configValue]) => ({
+      configName,
+      configValue,
+      configSource: 5,
+    })),
+  }));
+  return async () => ({ resources });
 }
 
 describe.concurrent('Kafka', () => {
@@ -165,6 +179,7 @@ describe.concurrent('Kafka', () => {
     const asked: object[] = [];
     patch(queue.source.kafka, 'admin', {
       createTopics: async ({ topics }) => asked.push(...topics),
+      describeConfigs: settings({ [queue.name]: { 'max.message.bytes': '9000000' } }),
     });
     await stopAfter(
       t,
@@ -172,16 +187,17 @@ describe.concurrent('Kafka', () => {
     );
     const like = { numPartitions: 4, replicationFactor: 1 };
     const uncompacted = { name: 'cleanup.policy', value: 'delete' };
+    const large = { name: 'max.message.bytes', value: '9000000' };
     t.expect(asked).toEqual([
       ...RUNGS.map((seconds) => ({
         topic: `${queue.prefix}.retry.${seconds}s`,
         ...like,
-        configEntries: [uncompacted],
+        configEntries: [uncompacted, large],
       })),
       {
         topic: `${queue.prefix}.dlq`,
         ...like,
-        configEntries: [uncompacted, { name: 'retention.ms', value: '-1' }],
+        configEntries: [uncompacted, large, { name: 'retention.ms', value: '-1' }],
       },
     ]);
   });
@@ -225,7 +241,8 @@ describe.concurrent('Kafka', () => {
     const first = await queue.consume(() => ++runs && fail(), options);
     await waitFor('more than one turn of a batch', () => errors.length >= 7);
     await first.stop();
-    t.expect(errors[0].message).toContain(`topic ${queue.prefix}.dlq`);
+    t.expect(errors[0].message).toMatch(/could not create the topic .*dlq.*retention\.ms=-1/s);
+    t.expect(errors[1].message).toContain(`dead-letter a message: topic ${queue.prefix}.dlq`);
     t.expect({ runs, remaining: await queue.remaining() }).toEqual({ runs: 1, remaining: 1 });
 
     isMissing = false;
@@ -268,6 +285,7 @@ describe.concurrent('Kafka', () => {
   test('a consumer that the driver gives up on is started again', async (t) => {
     const queue = await fresh();
     await queue.send(['one']);
+    await kafkaQueue(server.brokers[0], `${queue.prefix}.dlq`).create();
     let isBroken = true;
     patch(queue.source.kafka, 'consumer', {
       run: (config, run) =>
@@ -300,6 +318,73 @@ describe.concurrent('Kafka', () => {
     t.expect(await queue.redrive()).toBe(1);
   });
 
+  test('settings that would lose dead letters or refuse copies are reported at the start', async (t) => {
+    const queue = await fresh();
+    const dead = `${queue.prefix}.dlq`;
+    await kafkaQueue(server.brokers[0], dead).create();
+    patch(queue.source.kafka, 'admin', {
+      describeConfigs: settings({
+        [queue.name]: { 'max.message.bytes': '9000000' },
+        [dead]: { 'max.message.bytes': '1000000', 'retention.ms': '604800000' },
+      }),
+    });
+    const errors: string[] = [];
+    await stopAfter(
+      t,
+      queue.consume(() => {}, { onError: (e) => errors.push(e.message) }),
+    );
+    t.expect(errors.slice(0, 2)).toEqual([
+      t.expect.stringContaining('deletes dead letters after 604800000 ms'),
+      t.expect.stringContaining('max.message.bytes to 9000000'),
+    ]);
+  });
+
+  test('another topic with no leader stops neither consume nor redrive', async (t) => {
+    const queue = await fresh();
+    await queue.produce(`${queue.prefix}.dlq`, [{ value: 'one' }]);
+    const leaderless = Object.assign(new Error('no leader'), { type: 'LEADER_NOT_AVAILABLE' });
+    patch(queue.source.kafka, 'admin', { listTopics: () => Promise.reject(leaderless) });
+    const handled: string[] = [];
+    await stopAfter(
+      t,
+      queue.consume(({ text }) => handled.push(text)),
+    );
+    t.expect(await queue.redrive()).toBe(1);
+    await waitFor('the record', () => handled.length);
+  });
+
+  test('a redrive that may not describe the dead-letter topic rejects', async (t) => {
+    const queue = await fresh();
+    patch(queue.source.kafka, 'admin', {
+      fetchTopicMetadata: () => Promise.reject(new Error('Topic authorization failed')),
+    });
+    await t.expect(queue.redrive()).rejects.toThrow(/dlq.*needs Describe/);
+  });
+
+  test('what 0.1.0 stored is consumed at the right attempt, and redriven whole', async (t) => {
+    const queue = await fresh();
+    for (const [suffix, record] of SAMPLES.kafka) {
+      // Its due time has to be one of this machine's.
+      if (record.headers['dasi-due']) record.headers['dasi-due'] = `${Date.now() + 1000}`;
+      await queue.produce(`${queue.prefix}.${suffix}`, [record]);
+    }
+    const seen: object[] = [];
+    await stopAfter(
+      t,
+      consume(queue.source, (message, { attempt }) => seen.push({ ...message, attempt })),
+    );
+    await waitFor('the waiting record', () => seen.length);
+    t.expect(await queue.letters()).toMatchObject([{ reason: 'out of stock', attempts: 2 }]);
+    t.expect(await queue.redrive()).toBe(1);
+    await waitFor('the dead one', () => seen.length === 2);
+    const headers = { own: Buffer.from([0, 255]) };
+    const whole = { key: Buffer.from('eu'), headers, partition: 2, timestamp: '1700000000000' };
+    t.expect(seen).toMatchObject([
+      { ...whole, value: Buffer.from('waits'), offset: '0', attempt: 3 },
+      { ...whole, value: Buffer.from('dies'), offset: '1', attempt: 1 },
+    ]);
+  });
+
   test('the example', async (t) => {
     t.expect(await runExample('kafka', { KAFKA_BROKER: server.brokers[0] })).toContain('Redrove 1');
   });
@@ -307,6 +392,7 @@ describe.concurrent('Kafka', () => {
 
 conformance({
   broker: 'kafka',
+  consume: (queue, handler, options) => consume(queue.source, handler, options),
   abortMidRedrive(queue, controller) {
     let sends = 0;
     patch(queue.source.kafka, 'producer', {

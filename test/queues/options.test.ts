@@ -15,7 +15,7 @@ const sources = {
 const entries = { rabbitmq, sqs, kafka };
 
 describe.for(Object.keys(entries))('%s', (name) => {
-  const { consume, redrive } = entries[name];
+  const { consume, deadLetters, redrive } = entries[name];
   const source = sources[name];
 
   test.for([
@@ -26,6 +26,8 @@ describe.for(Object.keys(entries))('%s', (name) => {
     [{ retryNested: true }, /retryNested .* no meaning here/],
     [{ breaker: true }, /breaker .* no meaning here/],
     [{ pacing: { maxWait: 1 } }, /pacing must be a boolean/],
+    [{ rateLimit: 5 }, /rateLimit must be/],
+    [{ cost: { tokens: 1 } }, /not the unit of any rateLimit/],
     [{ retries: 3 }, /use maxAttempts/],
     [{ concurrency: Infinity }, /concurrency must be/],
     [{ maxAttempts: NaN }, /maxAttempts must be/],
@@ -40,7 +42,10 @@ describe.for(Object.keys(entries))('%s', (name) => {
     await expect(consume(source)).rejects.toThrow('the handler must be a function');
     await expect(redrive(undefined)).rejects.toThrow('the source must be an object');
     await expect(redrive({ ...source, qeueu: 'q' })).rejects.toThrow('qeueu');
-    await expect(redrive(source, { limit: 1 })).rejects.toThrow('unknown option limit');
+    await expect(redrive(source, { max: 1 })).rejects.toThrow('unknown option max');
+    await expect(redrive(source, { limit: 0 })).rejects.toThrow('limit must be');
+    await expect(redrive(source, handler)).rejects.toThrow('such as { filter }');
+    await expect(deadLetters(source, { filter: /a/ }).next()).rejects.toThrow('filter must be');
     for (const field of Object.keys(source)) {
       const start = consume({ ...source, [field]: undefined }, handler);
       await expect(start).rejects.toThrow(`${field} must be`);

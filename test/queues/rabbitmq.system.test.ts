@@ -1,14 +1,19 @@
+import { createServer } from 'node:http';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { ConsumeMessage } from 'amqplib';
 import { permanent } from 'dasi';
 import { consume, redrive } from 'dasi/rabbitmq';
+import { shareLimits } from 'dasi/redis';
 import { createVirtualClock } from 'dasi/testing';
+import { Redis } from 'ioredis';
 import { afterAll, beforeAll, describe, test } from 'vitest';
 import { runExample } from '../support/example.ts';
-import { freePort, waitFor } from '../support/process.ts';
+import { freePort, listen, waitFor } from '../support/process.ts';
 import { startProxy } from '../support/proxy.ts';
 import { type RabbitMQ, startRabbitMQ } from '../support/rabbitmq.ts';
+import { startRedis } from '../support/redis.ts';
 import { numbers } from './brokers/broker.ts';
+import { startFleet } from './brokers/fleet.ts';
 import { onChannel, rabbitQueue } from './brokers/rabbitmq.ts';
 import {
   abortAtThirdLook,
@@ -20,6 +25,7 @@ import {
   stopAfter,
   uniqueName,
 } from './conformance.ts';
+import { SAMPLES } from './samples/samples.ts';
 
 let server: RabbitMQ;
 beforeAll(async () => {
@@ -95,7 +101,11 @@ describe.concurrent('RabbitMQ', () => {
       'dasi-cc': ['cc'],
     };
     t.expect(await stored(`${queue.name}.retry.128s`)).toEqual({
-      headers: { ...origin, 'dasi-waited': '128000' },
+      headers: {
+        ...origin,
+        'dasi-waited': '128000',
+        'dasi-due': t.expect.stringMatching(/^\d{13}$/),
+      },
     });
     t.expect(await stored(`${queue.name}.dlq`)).toEqual({
       headers: { ...origin, 'dasi-reason': 'why' },
@@ -282,6 +292,211 @@ describe.concurrent('RabbitMQ', () => {
     }
   });
 
+  test('5,000 messages meet an API that takes 200 a second, and none is dead-lettered', async (t) => {
+    const queue = await fresh('classic');
+    await queue.send(numbers(5000));
+    const handled = new Set<string>();
+    const bucket = { tokens: 200, at: performance.now() };
+    let requests = 0;
+    const api = createServer((_, response) => {
+      const now = performance.now();
+      requests++;
+      bucket.tokens = Math.min(200, bucket.tokens + (now - bucket.at) / 5);
+      bucket.at = now;
+      if (bucket.tokens < 1) response.statusCode = 429;
+      else bucket.tokens--;
+      response.end();
+    });
+    const url = `http://127.0.0.1:${await listen(api)}`;
+    t.onTestFinished(() => void api.close());
+    const handler = async ({ text }) => {
+      const { ok, status } = await fetch(url);
+      if (!ok) throw Object.assign(new Error('refused'), { status });
+      handled.add(text);
+    };
+    await stopAfter(t, queue.consume(handler));
+    await waitFor('all of them', () => handled.size === 5000, 240_000);
+    await t.annotate(`${requests / 5000} requests each`);
+    t.expect(requests / 5000).toBeLessThanOrEqual(1.2);
+    t.expect(await queue.deadCount()).toBe(0);
+  });
+
+  test('two consumers share a rate limit, and restarts cost the messages that it holds nothing', async (t) => {
+    const queue = await fresh();
+    const redis = await startRedis();
+    const client = new Redis(redis.url);
+    t.onTestFinished(() => client.quit().then(redis.stop));
+    const attempts: number[] = [];
+    const handler = (_, { attempt }) => attempts.push(attempt);
+    let gauges = [];
+    const start = () =>
+      queue.consume(handler, {
+        ...{ maxAttempts: 1, concurrency: 3, observer: { onTraffic: (each) => gauges.push(each) } },
+        ...{ rateLimit: { limit: 2, per: 3_600_000 }, share: shareLimits(client, queue.name) },
+      });
+    await queue.send(numbers(7));
+    for (let round = 0; round < 3; round++) {
+      gauges = [];
+      const consumers = await Promise.all([start(), start()]);
+      await waitFor(
+        'five to be held',
+        () => attempts.length >= 2 && gauges[0].queued + gauges[1].queued === 5,
+      );
+      await Promise.all(consumers.map((consumer) => consumer.stop()));
+    }
+    t.expect(attempts).toHaveLength(2);
+    await stopAfter(t, queue.consume(handler, { maxAttempts: 1 }));
+    await waitFor('the rest', () => attempts.length === 7);
+    t.expect(attempts).toEqual(Array(7).fill(1));
+  });
+
+  test('one failing message in ten does not hold up a healthy one', async (t) => {
+    const queue = await fresh('classic');
+    await queue.send(numbers(5000));
+    let retries = 0;
+    let isHandled = false;
+    const handler = ({ text }, { attempt }) => {
+      if (attempt > 1) retries++;
+      isHandled ||= text === 'healthy';
+      if (Number(text) % 10 === 0) fail();
+    };
+    await stopAfter(t, queue.consume(handler));
+    await waitFor('every bad message to come back', () => retries >= 500);
+    await queue.send(['healthy']);
+    await waitFor('the healthy one', () => isHandled);
+    t.expect(await queue.deadCount()).toBe(0);
+  });
+
+  test('a policy with `expires` deletes no waiting or dead message', async (t) => {
+    const queue = await fresh();
+    await queue.send(['waits', 'dies']);
+    const attempts: number[] = [];
+    const handler = ({ text }, { attempt }) => {
+      if (text === 'dies') throw permanent('no');
+      if (attempts.push(attempt) === 1) fail();
+    };
+    // The second consumer finds the queues, and declares nothing but the first rung.
+    const first = await queue.consume(handler, { backoff: [32_000], jitter: 'none' });
+    await deadLetters(queue, 1);
+    await waitFor('the retry', () => queue.count(`${queue.name}.retry.32s`));
+    await stopAfter(t, queue.consume(handler));
+    await first.stop();
+    await onChannel(server.url, (channel) =>
+      channel.assertQueue(`${queue.name}.unused`, { arguments: { 'x-queue-type': 'quorum' } }),
+    );
+    await server.control('set_policy', queue.name, `^${queue.name}\\.`, '{"expires":3000}');
+    await waitFor('the second attempt', () => attempts.length === 2);
+    await t
+      .expect(
+        waitFor('it to expire', () =>
+          queue.count(`${queue.name}.unused`).then(() => false, Boolean),
+        ),
+      )
+      .resolves.toBe(true);
+    t.expect([attempts, await queue.deadCount()]).toEqual([[1, 2], 1]);
+  });
+
+  test('a policy with `message-ttl` does not cut a wait short, and is named', async (t) => {
+    const queue = await fresh();
+    await server.control('set_policy', queue.name, `^${queue.name}\\.`, '{"message-ttl":1000}');
+    await queue.send(['one']);
+    const tries: number[][] = [];
+    const errors: Error[] = [];
+    const options = { backoff: [8000], jitter: 'none', onError: (e) => errors.push(e) } as const;
+    const handler = (_, { attempt }) => tries.push([attempt, Date.now()]) === 1 && fail();
+    await stopAfter(t, queue.consume(handler, options));
+    await waitFor('the retry', () => tries.length === 2);
+    t.expect(tries[1][0]).toBe(2);
+    t.expect(tries[1][1] - tries[0][1]).toBeGreaterThanOrEqual(7500);
+    t.expect(errors).toMatchObject([{ message: t.expect.stringContaining('message-ttl') }]);
+  });
+
+  test('a user who lacks a right is refused at the start, and told which', async (t) => {
+    const queue = await fresh();
+    const url = `amqp://${queue.name}:secret@127.0.0.1:${server.port}`;
+    const start = () => consume({ url, queue: queue.name }, () => {});
+    const own = `^${queue.name}`;
+    await server.control('add_user', queue.name, 'secret');
+    await server.control('set_permissions', queue.name, own, own, own);
+    await t.expect(start()).rejects.toThrow(/retry\.1s.*write on amq\.default/);
+    // With the queues made beforehand, only a publish shows it.
+    await (await queue.consume(() => {})).stop();
+    await t.expect(start()).rejects.toThrow(/publish.*write on amq\.default/);
+    await server.control('set_permissions', queue.name, '^$', '^amq\\.default$', `${own}$`);
+    await (await start()).stop();
+  });
+
+  test('a stream is refused, and the check takes no message from a queue', async (t) => {
+    await t.expect((await fresh('stream')).consume(() => {})).rejects.toThrow('it is a stream');
+    for (const type of ['classic', 'quorum']) {
+      const queue = await fresh(type);
+      await queue.send(['one']);
+      const seen: ConsumeMessage[] = [];
+      await stopAfter(
+        t,
+        consume(queue.source, (message) => seen.push(message)),
+      );
+      await waitFor('the message', () => seen.length);
+      t.expect(seen[0].fields.redelivered).toBe(false);
+    }
+  });
+
+  test('headers that nearly fill a frame are dead-lettered, with the connection intact', async (t) => {
+    const queue = await fresh();
+    const sizes = [6500, 7200, 7500, 7900, 8050];
+    await queue.send(sizes.map((size) => ({ body: 'one', headers: { big: 'x'.repeat(size) } })));
+    const source = { ...queue.source, url: `${server.url}?frameMax=8192` };
+    const errors: Error[] = [];
+    const options = { ...QUICK, maxAttempts: 2, onError: (error) => errors.push(error) };
+    await stopAfter(
+      t,
+      consume(source, () => Promise.reject('y'.repeat(900)), options),
+    );
+    await deadLetters(queue, sizes.length);
+    const stored = (await queue.dead()).map(({ headers }) => headers.big.length);
+    t.expect([stored.toSorted(), errors]).toEqual([sizes, []]);
+  });
+
+  test('on a classic queue too, a message that kills its process is dead-lettered alone', async (t) => {
+    const queue = await fresh('classic');
+    await queue.send(['1', '2', 'fatal', '3', '4']);
+    const fleet = startFleet(t, 1, ['rabbitmq', server.url, queue.name], { maxAttempts: 3 });
+    await deadLetters(queue, 1);
+    await waitFor('the neighbours', () => new Set(fleet.handled()).size === 4, 120_000);
+    await waitFor('the culprit', async () =>
+      (await queue.dead()).some(({ text }) => text === 'fatal'),
+    );
+    t.expect(fleet.kills).toBe(3);
+  });
+
+  test('what 0.1.0 declared and stored is used as it is', async (t) => {
+    const { queues, messages } = SAMPLES.rabbitmq;
+    const queue = await created(rabbitQueue(server.url, 'old'));
+    await onChannel(server.url, async (channel) => {
+      for (const [name, settings] of queues) await channel.assertQueue(name, settings);
+      for (const [name, content, properties] of messages) {
+        channel.sendToQueue(name, content, properties);
+      }
+    });
+    const seen: object[] = [];
+    await stopAfter(
+      t,
+      consume(queue.source, (message, { attempt }) => seen.push({ ...message, attempt })),
+    );
+    await waitFor('the waiting message', () => seen.length);
+    t.expect(await queue.letters()).toMatchObject([{ reason: 'out of stock', attempts: 2 }]);
+    t.expect(await queue.redrive()).toBe(1);
+    await waitFor('the dead one', () => seen.length === 2);
+    const whole = {
+      fields: { exchange: 'old', routingKey: 'eu' },
+      properties: { messageId: 'm', expiration: '600000', headers: { own: Buffer.from([0, 255]) } },
+    };
+    t.expect(seen).toMatchObject([
+      { ...whole, content: Buffer.from('waits'), attempt: 3 },
+      { ...whole, content: Buffer.from('dies'), attempt: 1 },
+    ]);
+  });
+
   test('the example', async (t) => {
     const output = await runExample('rabbitmq', { AMQP_URL: server.url });
     t.expect(output).toContain('Redrove 1');
@@ -291,6 +506,7 @@ describe.concurrent('RabbitMQ', () => {
 conformance({
   broker: 'rabbitmq',
   abortMidRedrive: abortAtThirdLook,
+  consume: (queue, handler, options) => consume(queue.source, handler, options),
   address: () => server.url,
   queue: (name) => rabbitQueue(server.url, name),
   restart,
@@ -311,6 +527,8 @@ test('a handler that outlives a broker restart acknowledges nothing on the new c
     { signal: controller.signal, onError: (error) => errors.push(error) },
   );
   await waitFor('the first delivery', () => finishers.length === 1);
+  // RabbitMQ 3.10 finds no leader for a queue that was declared a moment before it was killed.
+  await sleep(3000);
   await restart();
   await waitFor('the second delivery', () => finishers.length === 2);
   // Both have delivery tag 1, so a stray acknowledgement would remove the message.

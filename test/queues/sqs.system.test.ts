@@ -1,5 +1,10 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { DeleteQueueCommand, type SQSClient } from '@aws-sdk/client-sqs';
+import {
+  DeleteQueueCommand,
+  ReceiveMessageCommand,
+  SendMessageCommand,
+  type SQSClient,
+} from '@aws-sdk/client-sqs';
 import { permanent } from 'dasi';
 import { consume } from 'dasi/sqs';
 import { afterAll, beforeAll, describe, test } from 'vitest';
@@ -8,6 +13,7 @@ import { waitFor } from '../support/process.ts';
 import { startProxy } from '../support/proxy.ts';
 import { type SqsEmulator, startSqs } from '../support/sqs.ts';
 import { numbers } from './brokers/broker.ts';
+import { batchLikeSqs } from './brokers/fifo.ts';
 import { sqsQueue } from './brokers/sqs.ts';
 import {
   abortAtThirdLook,
@@ -19,6 +25,7 @@ import {
   stopAfter,
   uniqueName,
 } from './conformance.ts';
+import { SAMPLES } from './samples/samples.ts';
 
 let server: SqsEmulator;
 beforeAll(async () => {
@@ -73,12 +80,6 @@ describe.concurrent('SQS', () => {
   test('FIFO: while A1 fails A2 waits, with its attempts unused, and B1 runs', async (t) => {
     const queue = await fresh({}, '.fifo');
     await queue.send(['A1', 'A2', 'B1'].map((body) => ({ body, key: body[0] })));
-    // SQS, unlike the emulator, would put A1 and A2 in one larger batch.
-    const batchSizes = new Set();
-    intercept(queue.client, 'ReceiveMessage', (input, send) => {
-      batchSizes.add(input.MaxNumberOfMessages);
-      return send();
-    });
     const runs: string[] = [];
     const handler = ({ text }, { attempt }) =>
       runs.push(`${text}#${attempt}`) && text === 'A1' && fail();
@@ -86,7 +87,6 @@ describe.concurrent('SQS', () => {
     await waitFor('A2', () => runs.length === 5);
     t.expect(runs.filter((run) => run[0] === 'A')).toEqual(['A1#1', 'A1#2', 'A1#3', 'A2#1']);
     t.expect(runs.indexOf('B1#1')).toBeLessThan(runs.indexOf('A1#3'));
-    t.expect(batchSizes).toEqual(new Set([1]));
     t.expect(await queue.dead()).toMatchObject([{ text: 'A1', key: 'A' }]);
   });
 
@@ -152,13 +152,13 @@ describe.concurrent('SQS', () => {
   test('while the dead-letter queue is missing the original is kept, and others flow', async (t) => {
     const queue = await fresh({ VisibilityTimeout: '3' });
     const source = await queue.source();
-    await queue.client.send(new DeleteQueueCommand({ QueueUrl: source.deadLetterQueueUrl }));
-    await queue.send(['bad', 'good']);
     const errors: Error[] = [];
     const runs: unknown[] = [];
     const handler = ({ Body }) => runs.push(Body) && Body === 'bad' && fail();
     const options = { maxAttempts: 1, concurrency: 1, onError: (error) => errors.push(error) };
     await stopAfter(t, consume(source, handler, options));
+    await queue.client.send(new DeleteQueueCommand({ QueueUrl: source.deadLetterQueueUrl }));
+    await queue.send(['bad', 'good']);
     await waitFor('longer than the visibility timeout', () => errors.length >= 6);
     t.expect(errors[0].message).toContain(source.deadLetterQueueUrl);
     t.expect(await queue.remaining()).toBe(1);
@@ -254,10 +254,121 @@ describe.concurrent('SQS', () => {
     t.expect(await queue.redrive()).toBe(15);
   });
 
-  test('a missing work queue rejects at the start', async (t) => {
-    const source = await (await fresh()).source();
-    const start = consume({ ...source, queueUrl: `${source.queueUrl}-absent` }, () => {});
-    await t.expect(start).rejects.toThrow(/does not exist/);
+  test.for(['queueUrl', 'deadLetterQueueUrl'])(
+    'a missing %s rejects at the start',
+    async (field, t) => {
+      const source = await (await fresh()).source();
+      const start = consume({ ...source, [field]: `${source[field]}-absent` }, () => {});
+      await t.expect(start).rejects.toThrow(/-absent.*does not exist.*Create it/);
+    },
+  );
+
+  test('a consumer needs no right to look at the dead-letter queue', async (t) => {
+    const queue = await fresh();
+    const denied = Object.assign(new Error('no'), { name: 'AccessDenied' });
+    let refused = queue.deadName;
+    intercept(queue.client, 'GetQueueAttributes', ({ QueueUrl }, send) =>
+      QueueUrl.endsWith(`/${refused}`) ? Promise.reject(denied) : send(),
+    );
+    await stopAfter(
+      t,
+      queue.consume(() => {}),
+    );
+    refused = queue.name;
+    await t.expect(queue.consume(() => {})).rejects.toThrow('needs sqs:GetQueueAttributes');
+  });
+
+  test.for([
+    { count: 'far above maxAttempts', maxAttempts: 2, isMarked: false },
+    { count: 'just above it', maxAttempts: 6, isMarked: true },
+  ])('a message that another queue moved here is handled, with a count $count', async (each, t) => {
+    const queue = await fresh();
+    const deadLetterTargetArn = `arn:aws:sqs:us-east-1:000000000000:${queue.name}`;
+    const origin = await fresh({
+      RedrivePolicy: JSON.stringify({ deadLetterTargetArn, maxReceiveCount: 5 }),
+    });
+    await origin.send(['one']);
+    const receive = { QueueUrl: (await origin.source()).queueUrl, VisibilityTimeout: 0 };
+    await waitFor('the move', async () => {
+      await origin.client.send(new ReceiveMessageCommand(receive));
+      return queue.remaining();
+    });
+    // SQS marks such a message, and the emulator does not.
+    intercept(queue.client, 'ReceiveMessage', async (_, send) => {
+      const result = await send();
+      for (const { Attributes } of (each.isMarked && result.output.Messages) || []) {
+        Attributes.DeadLetterQueueSourceArn = origin.name;
+      }
+      return result;
+    });
+    const attempts: number[] = [];
+    const { maxAttempts } = each;
+    await stopAfter(
+      t,
+      queue.consume((_, { attempt }) => attempts.push(attempt), { maxAttempts }),
+    );
+    await waitFor('an empty queue', async () => !(await queue.remaining()));
+    t.expect([attempts, await queue.deadCount()]).toEqual([[7], 0]);
+  });
+
+  test.for([false, true])(
+    'FIFO: order is kept, in batches unless a redrive policy is set (%s)',
+    async (hasPolicy, t) => {
+      const name = `${uniqueName()}.fifo`;
+      const deadLetterTargetArn = `arn:aws:sqs:us-east-1:000000000000:dead-${name}`;
+      const RedrivePolicy = JSON.stringify({ deadLetterTargetArn, maxReceiveCount: 3 });
+      const queue = await created(
+        sqsQueue(server.endpoint, name, hasPolicy ? { RedrivePolicy } : {}),
+      );
+      await queue.send(numbers(100).map((body) => ({ body, key: `${Number(body) % 2}` })));
+      const state = await batchLikeSqs(queue);
+      const handled: number[][] = [[], []];
+      const handler = ({ text }, { attempt }) => {
+        if (['94', '96'].includes(text) && attempt < 3) fail();
+        handled[text % 2].push(Number(text));
+      };
+      await stopAfter(t, queue.consume(handler, { ...QUICK, maxAttempts: 3 }));
+      await waitFor('an empty queue', () => !state.held.length);
+      t.expect(handled).toEqual([0, 1].map((odd) => numbers(50).map((n) => 2 * Number(n) + odd)));
+      t.expect(state.batches > 50).toBe(hasPolicy);
+    },
+  );
+
+  test('FIFO: reading says so when it cannot see behind the messages that stay', async (t) => {
+    const queue = await fresh({}, '.fifo');
+    const dead = sqsQueue(server.endpoint, queue.deadName);
+    await dead.send(numbers(15).map((body) => ({ body, key: 'group' })));
+    const warnings: string[] = [];
+    const listener = ({ message }) => warnings.push(message);
+    process.on('warning', listener);
+    t.onTestFinished(() => void process.off('warning', listener));
+    t.expect((await queue.letters()).length).toBeLessThan(15);
+    await waitFor('the warning', () => warnings.some((text) => text.includes(queue.deadName)));
+    t.expect(await queue.redrive()).toBe(15);
+  });
+
+  test('a dead-letter queue with a redrive policy of its own is not looked at', async (t) => {
+    const queue = sqsQueue(server.endpoint, uniqueName());
+    const deadLetterTargetArn = `arn:aws:sqs:us-east-1:000000000000:${queue.name}`;
+    await queue.make(queue.name);
+    const RedrivePolicy = JSON.stringify({ deadLetterTargetArn, maxReceiveCount: 1 });
+    await queue.make(queue.deadName, { RedrivePolicy });
+    await t.expect(queue.letters()).rejects.toThrow('redrive policy of its own');
+  });
+
+  test('a dead letter that 0.1.0 stored is read and redriven whole', async (t) => {
+    const queue = await fresh();
+    const QueueUrl = (await queue.source()).deadLetterQueueUrl;
+    await queue.client.send(new SendMessageCommand({ QueueUrl, ...SAMPLES.sqs.dead }));
+    t.expect(await queue.letters()).toMatchObject([{ reason: 'out of stock', attempts: 2 }]);
+    t.expect(await queue.redrive()).toBe(1);
+    const seen: unknown[] = [];
+    await stopAfter(
+      t,
+      queue.consume(({ text, headers }, { attempt }) => seen.push([text, headers, attempt])),
+    );
+    await waitFor('the message', () => seen.length);
+    t.expect(seen).toEqual([['dies', { own: Buffer.from([0, 255]) }, 1]]);
   });
 
   test('the example', async (t) => {
@@ -269,6 +380,7 @@ describe.concurrent('SQS', () => {
 conformance({
   broker: 'sqs',
   abortMidRedrive: abortAtThirdLook,
+  consume: async (queue, handler, options) => consume(await queue.source(), handler, options),
   address: () => server.endpoint,
   // Short, so that what a killed worker held comes back soon.
   queue: (name) => sqsQueue(server.endpoint, name, { VisibilityTimeout: '6' }),

@@ -94,27 +94,21 @@ describe('pacing', () => {
     expect(clock.now()).toBe(0);
   });
 
-  test('is not set off by a few bad messages on their retries, but is by many', async () => {
+  test('retries show no outage, and are not held in one', async () => {
     const { clock, deliverMany } = setUp(fail);
-    for (let attempt = 2; attempt <= 12; attempt++) await clock.run(deliverMany(30, attempt));
+    await clock.run(deliverMany(500, 2));
+    await clock.run(deliverMany(10));
+    await clock.run(deliverMany(500, 3));
     expect(clock.now()).toBe(0);
-    await clock.run(deliverMany(150, 2));
-    expect(clock.now()).toBeGreaterThan(60_000);
   });
 
-  test('probes with the message that has the most attempts left', async () => {
-    const order: unknown[] = [];
-    const { clock, deliver, deliverMany } = setUp((message) => order.push(message) && fail());
+  test('a message that has been held for too long goes back at the same attempt', async () => {
+    const { clock, deliver, deliverMany } = setUp(fail);
     await deliverMany(10);
-    await deliver('first probe');
-    await clock.run(Promise.all([deliver('last chance', 12), deliver('fresh')]));
-    expect(order.slice(-2)).toEqual(['fresh', 'last chance']);
-  });
-
-  test('holds no message for more than ten minutes', async () => {
-    const { clock, deliverMany } = setUp(fail);
-    await clock.run(deliverMany(1000));
-    expect(clock.now()).toBe(600_000);
+    const stored = [];
+    const redeliver = async (delay, notes) => void stored.push({ delay, ...notes });
+    expect(await clock.run(deliver('m', 1, { holdUntil: 10, redeliver }))).toBe(true);
+    expect(stored).toEqual([{ delay: 1000, 'dasi-attempts': '0', 'dasi-waited': '0' }]);
   });
 
   test('a probe that hangs does not stop the next', async () => {
@@ -130,13 +124,12 @@ describe('pacing', () => {
     const observer = { onTraffic: (given) => (gauge = given) };
     const { clock, deliverMany, link, moves } = setUp(fail, { observer });
     await deliverMany(10);
-    await deliverMany(1);
     const held = deliverMany(3);
     await clock.advance(0);
     expect(gauge.queued).toBe(3);
     link.abort();
     expect(await held).toEqual([false, false, false]);
-    expect([moves.length, gauge.queued, clock.pending]).toEqual([11, 0, 0]);
+    expect([moves.length, gauge.queued, clock.pending]).toEqual([10, 0, 0]);
   });
 });
 
@@ -202,6 +195,16 @@ describe('trouble', () => {
       outcomes.add(moves[0] ?? 'released');
     }
     expect([...outcomes]).toEqual(['released', 'retry m 1000']);
+  });
+
+  test('a handler that ignores the abort is given up on, and its message goes back', async () => {
+    const controller = new AbortController();
+    const { clock, deliver, moves } = setUp(() => new Promise(() => {}), {
+      signal: controller.signal,
+    });
+    const handled = deliver('m');
+    controller.abort();
+    expect([await clock.run(handled), clock.now(), moves]).toEqual([false, 2000, []]);
   });
 
   test('an error that cannot be read is a failure like any other', async () => {

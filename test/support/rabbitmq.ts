@@ -1,5 +1,7 @@
+import { execFile } from 'node:child_process';
 import { rmSync } from 'node:fs';
-import { join } from 'node:path';
+import { dirname, join } from 'node:path';
+import { promisify } from 'node:util';
 import { connect } from 'amqplib';
 import { requireProgram } from './install.ts';
 import { type Daemon, freePort, startDaemon, tempFolder, waitFor } from './process.ts';
@@ -7,6 +9,8 @@ import { type Daemon, freePort, startDaemon, tempFolder, waitFor } from './proce
 export interface RabbitMQ {
   readonly port: number;
   readonly url: string;
+  /** Runs rabbitmqctl on it. */
+  control(...args: string[]): Promise<unknown>;
   /** Stops it as a crash would: the next start has to recover. */
   kill(): Promise<void>;
   start(): Promise<void>;
@@ -47,6 +51,7 @@ export async function startRabbitMQ(): Promise<RabbitMQ> {
   const server: RabbitMQ = {
     port,
     url: `amqp://guest:guest@127.0.0.1:${port}`,
+    control: (...args) => promisify(execFile)(join(dirname(program), 'rabbitmqctl'), args, { env }),
     kill: () => daemon.kill(),
     async start() {
       daemon = startDaemon(program, [], { env, cwd: folder });

@@ -51,12 +51,24 @@ interface TopicMetadata {
   partitions: { replicas: number[] }[];
 }
 
+export interface Setting {
+  configName: string;
+  configValue: string;
+  /** 1 if it was set on the topic itself. */
+  configSource?: number;
+}
+
 export interface Admin extends Connectable {
   listTopics(): Promise<string[]>;
   createTopics(options: { topics: object[] }): Promise<unknown>;
   fetchTopicMetadata(options: {
     topics: string[];
   }): Promise<TopicMetadata[] | { topics: TopicMetadata[] }>;
+  /** Confluent's client has none. */
+  describeConfigs?(options: {
+    resources: { type: number; name: string; configNames: string[] }[];
+    includeSynonyms: boolean;
+  }): Promise<{ resources: { resourceName: string; configEntries: Setting[] }[] }>;
   fetchTopicOffsets(topic: string): Promise<(PartitionOffset & { low: string })[]>;
   fetchOffsets(options: {
     groupId: string;
@@ -81,7 +93,7 @@ interface DriverConsumer extends Connectable {
 const FETCH_WAIT = 500;
 
 /** What has been handled since the last commit is handled again after a crash. */
-const COMMITS = { autoCommit: true, autoCommitInterval: 500 };
+const COMMIT_INTERVAL = 500;
 
 export function isKafkaJS(kafka: KafkaClient): boolean {
   return 'logger' in kafka;
@@ -92,12 +104,14 @@ export function createMember(
   groupId: string,
   overrides: { retry?: object; metadataMaxAge?: number } | undefined,
   onCrash: (error: unknown) => void,
+  autoCommit = true,
 ): GroupMember {
+  const commits = autoCommit ? { autoCommit, autoCommitInterval: COMMIT_INTERVAL } : { autoCommit };
   const shared = { maxWaitTimeInMs: FETCH_WAIT, ...overrides, groupId };
   const fromBeginning = true;
   const config = isKafkaJS(kafka)
     ? { ...shared, retry: { ...shared.retry, restartOnFailure: async () => false } }
-    : { kafkaJS: { ...shared, fromBeginning, ...COMMITS } };
+    : { kafkaJS: { ...shared, fromBeginning, ...commits } };
   const consumer = kafka.consumer(config as never) as DriverConsumer;
   // Confluent's client has no events, and reconnects by itself.
   if (isKafkaJS(kafka)) consumer.on('consumer.crash', ({ payload }) => onCrash(payload.error));
@@ -111,7 +125,7 @@ export function createMember(
         partitionsConsumedConcurrently,
         eachBatch,
         eachBatchAutoResolve: false,
-        ...(isKafkaJS(kafka) && COMMITS),
+        ...(isKafkaJS(kafka) && commits),
       }),
   };
 }

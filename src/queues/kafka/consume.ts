@@ -5,8 +5,9 @@ import { type ConsumeOptions, type Handler, queuePolicy } from '../options.ts';
 import { Worker } from '../worker.ts';
 import { createMember, createProducer, isKafkaJS, type KafkaMessage } from './client.ts';
 import { Reader } from './reader.ts';
+import { forHandler } from './record.ts';
 import { checkKafkaSource, type KafkaSource, ladderOf } from './source.ts';
-import { createTopics, onceTopicsAppear } from './topics.ts';
+import { onceTopicsAppear, prepareTopics } from './topics.ts';
 
 /**
  * Milliseconds between looks for topics that did not exist at the start. Confluent's client
@@ -28,17 +29,23 @@ export async function consume(
   options?: ConsumeOptions<KafkaMessage>,
 ): Promise<Consumer> {
   checkKafkaSource(source);
-  const worker = new Worker(handler, queuePolicy(options, LONGEST_RUNG));
-  return startConsumer(worker, (link) => subscribe(source, worker, link));
+  const worker = new Worker(handler, queuePolicy(options, LONGEST_RUNG), forHandler);
+  let isFirst = true;
+  return startConsumer(worker, async (link) => {
+    const { missing, risks } = await prepareTopics(source);
+    if (isFirst) for (const risk of risks) worker.background.report(risk);
+    isFirst = false;
+    return subscribe(source, worker, link, missing);
+  });
 }
 
 async function subscribe(
   source: KafkaSource,
   worker: Worker<KafkaMessage>,
   link: AbortController,
+  missing: string[],
 ): Promise<Close> {
   const { kafka, groupId, consumerConfig } = source;
-  const missing = await createTopics(source);
   const config =
     missing.length && !isKafkaJS(kafka)
       ? { metadataMaxAge: TOPIC_WATCH, ...consumerConfig }
@@ -58,7 +65,8 @@ async function subscribe(
     await member.connect();
     const topics = [source.topic, ...ladderOf(source).keys()];
     await onceTopicsAppear(() => member.subscribe(topics), link.signal).catch((error) => {
-      throw missing.length ? couldNot(`find or create ${missing.join(', ')}`, error) : error;
+      const cure = 'Create them, and let this user read, write and describe them';
+      throw missing.length ? couldNot(`find or create ${missing.join(', ')}`, error, cure) : error;
     });
     const reader = new Reader(source, worker, producer, link);
     // kafkajs resolves even if it could not join, which a mere rebalance can cause. `link` hears of it.

@@ -1,9 +1,9 @@
 import { setImmediate } from 'node:timers/promises';
 import { follow } from '../background.ts';
-import { ATTEMPTS, type Notes, readCount, rungFor, WAITED } from '../format.ts';
+import { ATTEMPTS, DUE, type Notes, readCount, rungFor, timeUntil, WAITED } from '../format.ts';
 import type { Worker } from '../worker.ts';
 import type { BatchPayload, Fetched, KafkaMessage, Producer } from './client.ts';
-import { copyOf, DUE, fromCopy, fromWorkTopic, send, timeLeft } from './record.ts';
+import { copyOf, fromCopy, fromWorkTopic, send } from './record.ts';
 import { deadLetterTopic, type KafkaSource, ladderOf, retryTopic, TOP_RUNG } from './source.ts';
 
 /** During a batch, kafkajs sends a heartbeat or a commit only when it is asked to. */
@@ -91,7 +91,7 @@ export class Reader {
     const original = (): KafkaMessage => (isCopy ? fromCopy : fromWorkTopic)(record, partition);
     const attempts = readCount(headers?.[ATTEMPTS]) ?? 0;
     const waited = readCount(headers?.[WAITED]) ?? 0;
-    const left = isCopy ? timeLeft(record, Date.now()) : 0;
+    const left = isCopy ? timeUntil(record.headers?.[DUE], Date.now()) : 0;
     if (left <= 0) {
       return this.worker.handle({
         message: original(),

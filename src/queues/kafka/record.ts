@@ -1,13 +1,10 @@
-import { notStored } from '../copying.ts';
-import { LONGEST_RUNG, type Notes, omit, readCount } from '../format.ts';
+import { deepCopy, notStored } from '../copying.ts';
+import { type Notes, omit, readCount } from '../format.ts';
 import type { Fetched, KafkaMessage, Outgoing, Producer } from './client.ts';
 
 const PARTITION = 'dasi-partition';
 const OFFSET = 'dasi-offset';
 const TIMESTAMP = 'dasi-timestamp';
-
-/** When the next attempt may start, in milliseconds since 1970. */
-export const DUE = 'dasi-due';
 
 /** The error code of MESSAGE_TOO_LARGE, in both clients. */
 const MESSAGE_TOO_LARGE = 10;
@@ -15,7 +12,7 @@ const MESSAGE_TOO_LARGE = 10;
 /** A record of the work topic. Any header of dasi's on it belongs to some other group. */
 export function fromWorkTopic(record: Fetched, partition: number): KafkaMessage {
   // `partition` comes first because adding a property after a spread is slow.
-  return { partition, ...record, headers: record.headers && { ...record.headers } };
+  return { partition, ...record };
 }
 
 /** A record of one of dasi's topics, as it was in the work topic. */
@@ -30,10 +27,10 @@ export function fromCopy(record: Fetched, partition: number): KafkaMessage {
   };
 }
 
-/** Milliseconds until a copy is due. A time that no wait could lead to is malformed, and so now. */
-export function timeLeft(record: Fetched, now: number): number {
-  const left = (readCount(record.headers?.[DUE]) ?? now) - now;
-  return left > 2 * LONGEST_RUNG ? 0 : left;
+/** The handler's own copy. The driver's other fields are not stored, and slow to copy. */
+export function forHandler(message: KafkaMessage): KafkaMessage {
+  const { key, value, headers } = message;
+  return { ...message, key: deepCopy(key), value: deepCopy(value), headers: deepCopy(headers) };
 }
 
 /**
@@ -42,7 +39,17 @@ export function timeLeft(record: Fetched, now: number): number {
  */
 export function copyOf(message: KafkaMessage, notes?: Notes): Outgoing {
   const { key, value, partition, offset, timestamp } = message;
-  const own = Object.entries(omit(message.headers ?? {})).map(([name, values]) => [
+  const origin = notes && { [PARTITION]: `${partition}`, [OFFSET]: offset, [TIMESTAMP]: timestamp };
+  return { key, value, headers: { ...writable(omit(message.headers ?? {})), ...origin, ...notes } };
+}
+
+/** A record as it was read, with dasi's headers too. */
+export function sameAgain({ key, value, headers = {} }: Fetched): Outgoing {
+  return { key, value, headers: writable(headers) };
+}
+
+function writable(headers: NonNullable<Outgoing['headers']>): Outgoing['headers'] {
+  const entries = Object.entries(headers).map(([name, values]) => [
     name,
     // kafkajs reads a null value that it cannot write, and gives a header named like a member of
     // `Object` that member as an extra value.
@@ -51,8 +58,7 @@ export function copyOf(message: KafkaMessage, notes?: Notes): Outgoing {
       .map((each) => each ?? '')
       .filter((each) => typeof each === 'string' || Buffer.isBuffer(each)),
   ]);
-  const origin = notes && { [PARTITION]: `${partition}`, [OFFSET]: offset, [TIMESTAMP]: timestamp };
-  return { key, value, headers: { ...Object.fromEntries(own), ...origin, ...notes } };
+  return Object.fromEntries(entries);
 }
 
 /** Resolves once the broker has acknowledged `message`. */

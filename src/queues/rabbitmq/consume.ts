@@ -2,14 +2,16 @@ import type { ConsumeMessage } from 'amqplib';
 import { onAbort } from '../../retry/abort.ts';
 import { couldNot } from '../background.ts';
 import { type Close, type Consumer, startConsumer } from '../consumer.ts';
-import type { Delivery } from '../delivery.ts';
-import { ATTEMPTS, LONGEST_RUNG, readCount, rungFor, WAITED } from '../format.ts';
+import { LONGEST_RUNG } from '../format.ts';
 import { type ConsumeOptions, type Handler, queuePolicy } from '../options.ts';
 import { Worker } from '../worker.ts';
-import { asPublished } from './message.ts';
+import { checkSetup } from './checks.ts';
+import { KeepAlive } from './keep-alive.ts';
+import { forHandler } from './message.ts';
 import { Publisher } from './publisher.ts';
+import { receiver } from './receiver.ts';
 import { checkRabbitMQSource, connectTo, type RabbitMQSource, userOf } from './source.ts';
-import { deadLetterQueue, declare, delayQueue } from './topology.ts';
+import { deadLetterQueue, declare } from './topology.ts';
 
 /**
  * A quorum queue holds back a burst of acknowledgements until it has stored the first few, and
@@ -30,8 +32,13 @@ export async function consume(
   options?: ConsumeOptions<ConsumeMessage>,
 ): Promise<Consumer> {
   checkRabbitMQSource(source);
-  const worker = new Worker(handler, queuePolicy(options, LONGEST_RUNG));
-  return startConsumer(worker, (link) => subscribe(source, worker, link));
+  const worker = new Worker(handler, queuePolicy(options, LONGEST_RUNG), forHandler);
+  let isChecked = false;
+  return startConsumer(worker, async (link) => {
+    if (!isChecked) await checkSetup(source, worker.policy, link.signal);
+    isChecked = true;
+    return subscribe(source, worker, link);
+  });
 }
 
 async function subscribe(
@@ -65,33 +72,14 @@ async function subscribe(
     await channel.checkQueue(queue);
     await declare(connection, deadLetterQueue(queue));
     await channel.prefetch(worker.policy.concurrency);
+    const keepAlive = new KeepAlive(connection, background.clock, link.signal);
+    // Not awaited: a delay queue that is unwell must not keep the work queue from being read.
+    keepAlive.addExisting(queue, worker.policy.maxDelay);
     forgetStop();
-    const publisher = new Publisher(connection, userOf(source));
-
-    // A delivery is bound to this channel: on any other its tag would mean another message.
-    const deliveryOf = (message: ConsumeMessage): Delivery<ConsumeMessage> => {
-      const { headers } = message.properties;
-      // On a first delivery, the header can only have been copied from some other queue.
-      const recounted = message.fields.redelivered
-        ? (readCount(headers?.['x-delivery-count']) ?? 0)
-        : 0;
-      return {
-        message: asPublished(message),
-        attempt: (readCount(headers?.[ATTEMPTS]) ?? 0) + recounted + 1,
-        recounted,
-        waited: readCount(headers?.[WAITED]) ?? 0,
-        signal: link.signal,
-        acknowledge: () => channel.ack(message),
-        roundUp: rungFor,
-        async redeliver(rung, notes) {
-          await publisher.copy(message, delayQueue(queue, rung), notes);
-          channel.ack(message);
-        },
-        deadLetter: (notes) => publisher.copy(message, deadLetterQueue(queue), notes),
-      };
-    };
+    const publisher = new Publisher(connection, userOf(source), (name) => keepAlive.add(name));
+    const receive = receiver(queue, channel, publisher, worker, link.signal);
     const { consumerTag } = await channel.consume(queue, (message) => {
-      if (message) worker.handle(deliveryOf(message));
+      if (message) receive(message);
       else breakWith(new Error(`The broker cancelled the consumer of ${queue}`));
     });
 

@@ -1,4 +1,5 @@
 import type { Message, Options } from 'amqplib';
+import { deepCopy } from '../copying.ts';
 import { type Notes, omit, readText } from '../format.ts';
 
 const EXCHANGE = 'dasi-exchange';
@@ -28,6 +29,13 @@ export function asPublished<M extends Message>(message: M): M {
   return { ...message, fields, properties };
 }
 
+/** The handler's own copy. Only the body and the headers can be more than plain values. */
+export function forHandler<M extends Message>({ content, fields, properties }: M): M {
+  const own = { ...properties };
+  own.headers = deepCopy(own.headers);
+  return { fields: { ...fields }, properties: own, content: Buffer.from(content) } as M;
+}
+
 /** The properties of a copy that `user` publishes; without `notes`, with no header of dasi's. */
 export function copyOf(message: Message, user: string | undefined, notes?: Notes): Options.Publish {
   const { fields, properties } = asPublished(message);
@@ -50,4 +58,15 @@ export function copyOf(message: Message, user: string | undefined, notes?: Notes
     userId: isOwn ? userId : undefined,
     mandatory: true,
   };
+}
+
+/** No fewer bytes than AMQP needs for `value`: a tag and a length, or a number, and its contents. */
+export function frameSize(value: unknown): number {
+  if (typeof value === 'string' || Buffer.isBuffer(value)) return 5 + Buffer.byteLength(value);
+  if (typeof value !== 'object' || !value) return 9;
+  let size = 5;
+  for (const [name, each] of Object.entries(value)) {
+    if (each !== undefined) size += 1 + Buffer.byteLength(name) + frameSize(each);
+  }
+  return size;
 }

@@ -1,8 +1,12 @@
 import type { ChannelModel, ConfirmChannel, Message } from 'amqplib';
 import { notStored } from '../copying.ts';
 import type { Notes } from '../format.ts';
-import { copyOf } from './message.ts';
+import { copyOf, frameSize } from './message.ts';
 import { declare, type Target } from './topology.ts';
+
+/** Bytes of headers that the broker may add to a copy, besides the names of queues. */
+const ADDED_ON_DELIVERY = 64;
+const ADDED_ON_EXPIRY = 512;
 
 /** Publishes copies on a channel of its own, so that a refusal leaves the deliveries in hand. */
 export class Publisher {
@@ -14,7 +18,14 @@ export class Publisher {
   /** By name, the queues that are believed to exist. */
   private readonly declared = new Map<string, Promise<void>>();
 
-  constructor(connection: ChannelModel, user: string | undefined) {
+  private readonly onDeclared: ((name: string) => void) | undefined;
+
+  constructor(
+    connection: ChannelModel,
+    user: string | undefined,
+    onDeclared?: (name: string) => void,
+  ) {
+    this.onDeclared = onDeclared;
     this.connection = connection;
     this.user = user;
   }
@@ -25,10 +36,12 @@ export class Publisher {
     const declaration = this.declared.get(name) ?? this.declare(target);
     try {
       await declaration;
+      const properties = copyOf(message, this.user, notes);
+      if (notes) this.checkSize(properties, target);
       this.opening ??= this.open();
       const channel = await this.opening;
       await new Promise<void>((resolve, reject) => {
-        channel.sendToQueue(name, message.content, copyOf(message, this.user, notes), (error) =>
+        channel.sendToQueue(name, message.content, properties, (error) =>
           error ? reject(this.refusal ?? error) : resolve(),
         );
       });
@@ -40,10 +53,24 @@ export class Publisher {
     }
   }
 
+  /** Properties travel in one frame, and one that is too large costs the whole connection. */
+  private checkSize(properties: object, { name, arguments: settings }: Target): void {
+    const { frameMax = Infinity } = this.connection.connection as { frameMax?: number };
+    const added = settings?.['x-message-ttl']
+      ? ADDED_ON_EXPIRY + 4 * Buffer.byteLength(name)
+      : ADDED_ON_DELIVERY;
+    if (frameSize(properties) + added > frameMax) {
+      throw new RangeError(`the headers do not fit in a frameMax of ${frameMax}`);
+    }
+  }
+
   private declare(target: Target): Promise<void> {
     const declaration = declare(this.connection, target);
     this.declared.set(target.name, declaration);
-    declaration.catch(() => this.declared.delete(target.name));
+    declaration.then(
+      () => this.onDeclared?.(target.name),
+      () => this.declared.delete(target.name),
+    );
     return declaration;
   }
 

@@ -2,7 +2,8 @@ import type { Channel, ChannelModel } from 'amqplib';
 import { deadLetterName, retryName } from '../format.ts';
 import { quiet, replyCode } from './source.ts';
 
-const ACCESS_REFUSED = 403;
+export const ACCESS_REFUSED = 403;
+export const NOT_FOUND = 404;
 const DECLARED_DIFFERENTLY = 406;
 
 /** A queue that dasi publishes to. */
@@ -54,11 +55,12 @@ export async function declare(connection: ChannelModel, target: Target): Promise
 }
 
 /** A refusal closes the channel that it happens on. */
-async function onSpareChannel(
+export async function onSpareChannel<T>(
   connection: ChannelModel,
-  use: (channel: Channel) => Promise<unknown>,
-): Promise<void> {
+  use: (channel: Channel) => Promise<T>,
+): Promise<T> {
   const channel = quiet(await connection.createChannel());
-  await use(channel);
+  const result = await use(channel);
   await channel.close();
+  return result;
 }

@@ -28,6 +28,11 @@ export async function receive(client: SQSClient, what: ReceiveMessageRequest): P
   return (await client.send(command, timeLimit())).Messages ?? [];
 }
 
+/** The wait that SQS can keep in place of `delay`. */
+export function wholeSeconds(delay: number): number {
+  return Math.ceil(delay / 1000) * 1000;
+}
+
 /** Sends a copy of `message`, with as many of `notes` as there are attributes to spare. */
 export async function sendCopy(
   client: SQSClient,

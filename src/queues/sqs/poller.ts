@@ -1,8 +1,9 @@
 import type { Message } from '@aws-sdk/client-sqs';
-import { readCount } from '../format.ts';
 import type { Worker } from '../worker.ts';
+import type { QueueSettings } from './checks.ts';
+import { Counts, groupsOf, receivesOf } from './counts.ts';
 import { Lease } from './lease.ts';
-import { receive, sendCopy } from './messages.ts';
+import { receive, sendCopy, wholeSeconds } from './messages.ts';
 import { type Receipts, receiptsOf } from './receipts.ts';
 import { BATCH, isFifo, type SqsSource } from './source.ts';
 
@@ -16,31 +17,43 @@ export class Poller {
   private readonly visibility: number;
   private readonly signal: AbortSignal;
   private readonly receipts: Receipts;
-  private readonly batch: number;
+  /** Until when to receive one message at a time. */
+  private singlyUntil: number;
+  private readonly counts = new Counts();
   /** Each lasts until all of its messages are settled. */
   private readonly rounds = new Set<Promise<unknown>>();
   private polls = 0;
   /** Grows while there are messages, so that an idle queue costs one poll. */
   private wantedPolls = 1;
-  /** Messages in hand, and how many of those are past their handler. */
+  /** Groups in hand, and how many of those are past their last handler. */
   private held = 0;
   private settling = 0;
 
-  constructor(source: SqsSource, worker: Worker<Message>, visibility: number, signal: AbortSignal) {
+  constructor(
+    source: SqsSource,
+    worker: Worker<Message>,
+    settings: QueueSettings,
+    signal: AbortSignal,
+  ) {
     this.source = source;
     this.worker = worker;
-    this.visibility = visibility;
+    this.visibility = settings.visibility;
     this.signal = signal;
     this.receipts = receiptsOf(source.client, source.queueUrl, worker.policy.clock);
-    // A FIFO batch can hold several messages of a group, and each would be charged a receive every
-    // time that the first one failed.
-    this.batch = isFifo(source.queueUrl) ? 1 : Math.min(BATCH, worker.policy.concurrency);
+    // The rest of a FIFO group is charged a receive each time that its first message fails, and a
+    // redrive policy would dead-letter them for that.
+    this.singlyUntil = isFifo(source.queueUrl) && settings.hasRedrivePolicy ? Infinity : -Infinity;
     this.fill();
   }
 
   /** Once `signal` has aborted, resolves when every message is settled or given back. */
   async finished(): Promise<void> {
     await Promise.all(this.rounds);
+  }
+
+  private get batch(): number {
+    const { clock, concurrency } = this.worker.policy;
+    return clock.now() < this.singlyUntil ? 1 : Math.min(BATCH, concurrency);
   }
 
   private fill(): void {
@@ -69,50 +82,81 @@ export class Poller {
       .persist('receive messages', () => receive(client, request), this.signal)
       .catch(() => []);
     this.polls--;
-    this.held += messages.length;
+    const groups = groupsOf(messages, queueUrl);
+    this.held += groups.length;
     this.wantedPolls = messages.length ? Math.min(this.wantedPolls + 1, MOST_POLLS) : 1;
-    const handled = messages.map((message) => this.deliver(message));
+    const handled = groups.map((group) => this.deliver(group));
     this.fill();
     await Promise.all(handled);
   }
 
-  private async deliver(message: Message): Promise<void> {
-    const { worker, source } = this;
-    const lease = new Lease(message, this.visibility, this.receipts, worker.background);
-    const { ApproximateReceiveCount, ApproximateFirstReceiveTimestamp } = message.Attributes ?? {};
-    const attempt = readCount(ApproximateReceiveCount) || 1;
-    const firstReceived = (attempt > 1 && readCount(ApproximateFirstReceiveTimestamp)) || Infinity;
-
-    // The next receive need not wait for the broker to answer this move.
+  /** Handles a group's messages in order. Those behind one that stays go back untried. */
+  private async deliver(group: Message[]): Promise<void> {
+    const { background } = this.worker;
+    const { clock, maxDelay } = this.worker.policy;
+    const leases = group.map((each) => new Lease(each, this.visibility, this.receipts, background));
+    // The next receive need not wait for the broker to answer the last move.
     let isSettling = false;
-    const settle = (move: Promise<void>): Promise<void> => {
-      if (!isSettling) {
-        isSettling = true;
-        this.settling++;
-        this.fill();
-      }
-      return move;
+    const settle = (): void => {
+      if (isSettling) return;
+      isSettling = true;
+      this.settling++;
+      this.fill();
     };
-    const isSettled = await worker.handle({
-      message: { ...message, MessageAttributes: copyOf(message.MessageAttributes) },
-      attempt,
-      recounted: attempt - 1,
-      waited: Math.max(0, Date.now() - firstReceived),
-      signal: this.signal,
-      acknowledge: () => settle(lease.remove()),
-      roundUp: (delay) => Math.ceil(delay / 1000) * 1000,
-      redeliver: (delay) => settle(lease.returnAfter(delay)),
-      deadLetter: (notes) =>
-        settle(sendCopy(source.client, source.deadLetterQueueUrl, message, notes)),
-    });
-    lease.end();
-    if (!isSettled && !isSettling) await worker.background.finish(() => lease.returnAfter(0));
+    const moves: Promise<unknown>[] = [];
+    let isBlocked = false;
+    for (const [at, message] of group.entries()) {
+      const lease = leases[at] as Lease;
+      if (isBlocked) {
+        this.counts.skip(message, true);
+        // Other processes cannot know that those receives were no attempts, so keep them few.
+        if (receivesOf(message) > 1) this.singlyUntil = clock.now() + maxDelay;
+        moves.push(background.finish(() => lease.returnAfter(0)));
+        continue;
+      }
+      // It may have killed a process, and must not take those before it along if it does so again.
+      if (at && receivesOf(message) > 1) await Promise.all(moves);
+      const onMove = at === group.length - 1 ? settle : undefined;
+      isBlocked = await new Promise<boolean>((onVerdict) => {
+        moves.push(this.handle(message, at > 0, lease, onVerdict, onMove));
+      });
+    }
+    await Promise.all(moves);
     this.held--;
     if (isSettling) this.settling--;
     this.fill();
   }
-}
 
-function copyOf<T extends object>(value: T | undefined): T | undefined {
-  return value && { ...value };
+  /** `onVerdict` hears whether the message stays before its delete is sent, so that deletes share requests. */
+  private async handle(
+    message: Message,
+    isBehind: boolean,
+    lease: Lease,
+    onVerdict: (stays: boolean) => void,
+    onMove: (() => void) | undefined,
+  ): Promise<void> {
+    const { worker, source } = this;
+    let hasMoved = false;
+    const move = (moving: Promise<void>): Promise<void> => {
+      hasMoved = true;
+      onMove?.();
+      return moving;
+    };
+    await worker.handle({
+      message,
+      ...this.counts.of(message, isBehind, worker.maxAttempts),
+      signal: this.signal,
+      acknowledge() {
+        onVerdict(false);
+        return move(lease.remove());
+      },
+      roundUp: wholeSeconds,
+      redeliver: (delay) => move(lease.returnAfter(delay)),
+      deadLetter: (notes) =>
+        move(sendCopy(source.client, source.deadLetterQueueUrl, message, notes)),
+    });
+    lease.end();
+    onVerdict(true);
+    if (!hasMoved) await worker.background.finish(() => lease.returnAfter(0));
+  }
 }

@@ -1,5 +1,11 @@
 // One face for the three brokers, so that the same tests run on each.
-import type { ConsumeOptions, Consumer, Handler, RedriveOptions } from '../../../src/sqs.ts';
+import type {
+  ConsumeOptions,
+  Consumer,
+  DeadLetter,
+  Handler,
+  RedriveOptions,
+} from '../../../src/sqs.ts';
 
 export interface Sent {
   body: string | Buffer;
@@ -24,6 +30,8 @@ export interface TestQueue {
   sendAsRetry(message: Sent): Promise<void>;
   consume(handler: Handler<Seen>, options?: ConsumeOptions<unknown>): Promise<Consumer>;
   redrive(options?: RedriveOptions): Promise<number>;
+  /** Everything that `deadLetters` gives. */
+  letters(options?: RedriveOptions): Promise<DeadLetter<Seen>[]>;
   /** Messages that the broker still holds for this consumer, dead letters aside. */
   remaining(): Promise<number>;
   deadCount(): Promise<number>;
@@ -39,6 +47,15 @@ export function seen(body: string | Buffer, key: string | undefined, headers: ob
     key,
     headers: Object.fromEntries(Object.entries(headers).map(([name, each]) => [name, bytes(each)])),
   };
+}
+
+export async function collect<M>(
+  letters: AsyncIterable<DeadLetter<M>>,
+  view: (message: M) => Seen,
+) {
+  const all: DeadLetter<Seen>[] = [];
+  for await (const letter of letters) all.push({ ...letter, message: view(letter.message) });
+  return all;
 }
 
 export function sent(message: Sent | string): Sent {

@@ -1,8 +1,14 @@
 import { createRequire } from 'node:module';
 import kafkajs, { type Admin, type KafkaMessage as Fetched, type Message } from 'kafkajs';
-import { consume, type KafkaClient, type KafkaMessage, redrive } from '../../../src/kafka.ts';
+import {
+  consume,
+  deadLetters,
+  type KafkaClient,
+  type KafkaMessage,
+  redrive,
+} from '../../../src/kafka.ts';
 import { waitFor } from '../../support/process.ts';
-import { chunks, type Sent, seen, sent, type TestQueue } from './broker.ts';
+import { chunks, collect, type Sent, seen, sent, type TestQueue } from './broker.ts';
 
 /** The folder of a built @confluentinc/kafka-javascript, to give dasi in place of kafkajs. */
 export const CONFLUENT = process.env.CONFLUENT_CLIENT;
@@ -85,6 +91,7 @@ export function kafkaQueue(broker: string, name: string, groupId = `${name}-grou
     consume: (handler, options) =>
       consume(source, (message, context) => handler(view(message), context), options),
     redrive: (options) => redrive(source, options),
+    letters: (options) => collect(deadLetters(source, options), view),
     remaining: () =>
       asAdmin(async (admin) => {
         const retries = (await admin.listTopics()).filter((t) => t.startsWith(`${prefix}.retry`));

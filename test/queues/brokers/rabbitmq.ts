@@ -1,7 +1,7 @@
 import { type ConfirmChannel, connect, type Message } from 'amqplib';
-import { consume, redrive } from '../../../src/rabbitmq.ts';
+import { consume, deadLetters, redrive } from '../../../src/rabbitmq.ts';
 import { waitFor } from '../../support/process.ts';
-import { seen, sent, type TestQueue } from './broker.ts';
+import { collect, seen, sent, type TestQueue } from './broker.ts';
 
 export async function onChannel<T>(url: string, use: (channel: ConfirmChannel) => Promise<T>) {
   const connection = (await connect(url, { noDelay: true })).on('error', () => {});
@@ -45,6 +45,7 @@ export function rabbitQueue(url: string, name: string, type = 'quorum') {
     consume: (handler, options) =>
       consume(source, (message, context) => handler(view(message), context), options),
     redrive: (options) => redrive(source, options),
+    letters: (options) => collect(deadLetters(source, options), view),
     remaining: () => count(name),
     deadCount: () => count(`${name}.dlq`),
     dead: async (): Promise<ReturnType<typeof view>[]> =>

@@ -7,9 +7,9 @@ import {
   ReceiveMessageCommand,
   SendMessageBatchCommand,
 } from '@aws-sdk/client-sqs';
-import { consume, redrive } from '../../../src/sqs.ts';
+import { consume, deadLetters, redrive } from '../../../src/sqs.ts';
 import { sqsClient } from '../../support/sqs.ts';
-import { chunks, seen, sent, type TestQueue } from './broker.ts';
+import { chunks, collect, seen, sent, type TestQueue } from './broker.ts';
 
 function view({ Body = '', Attributes, MessageAttributes = {} }: Message) {
   const headers = Object.entries(MessageAttributes).map(([name, { StringValue, BinaryValue }]) => [
@@ -78,6 +78,7 @@ export function sqsQueue(endpoint: string, name: string, attributes = {}) {
     consume: async (handler, options) =>
       consume(await source(), (message, context) => handler(view(message), context), options),
     redrive: async (options) => redrive(await source(), options),
+    letters: async (options) => collect(deadLetters(await source(), options), view),
     remaining: () => count(name),
     deadCount: () => count(deadName),
     async dead() {
