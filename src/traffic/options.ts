@@ -70,8 +70,8 @@ export interface TrafficOptions {
    */
   rateLimit?: RateLimit | readonly RateLimit[] | undefined;
   /**
-   * From `shareLimits` in `dasi/redis`: keeps `rateLimit` together with other processes, and hears
-   * of the refusals that they get.
+   * From `shareLimits` in `dasi/redis`: keeps `rateLimit` together with other processes, and tells
+   * the pacer of the refusals that they get.
    * @default none
    */
   share?: Share | undefined;

@@ -135,22 +135,26 @@ describe('bad messages hold up no others', () => {
       bad: 'one in ten is told to wait',
       isBad: (id) => id % 10 === 0,
       failure: () => throttled({ 'retry-after': '5' }),
+      // A run of such refusals looks like a spent quota, until a probe gets through.
+      mayWait: 1,
     },
-  ])('when $bad', async ({ isBad, failure }) => {
+  ])('when $bad', async ({ isBad, failure, mayWait = 0 }) => {
     const { clock, tally, send } = setUp(async (id, clock) => {
       await clock.sleep(1);
       if (id < 5000 && isBad(id)) await failure(clock);
     });
     send(5000);
     await clock.advance(10_000);
-    const lates = [];
+    const sentAt = new Map();
     for (let id = 5000; id < 5020; id++) {
-      const sentAt = clock.now();
+      sentAt.set(id, clock.now());
       send(1, id);
       await clock.advance(2000);
-      lates.push(tally.handledAt.get(id) - sentAt);
     }
-    expect(lates.filter((late) => !(late < 2000))).toEqual([]);
+    await clock.advance(5000);
+    const lates = [...sentAt].map(([id, at]) => tally.handledAt.get(id) - at);
+    expect(lates.filter((late) => late >= 2000).length).toBeLessThanOrEqual(mayWait);
+    expect(Math.max(...lates)).toBeLessThan(5000);
   });
 });
 

@@ -153,11 +153,26 @@ describe.each(['node-redis', 'ioredis'])('%s', (driver) => {
       const refused = member(client, name, rateLimit, { maxAttempts: 1 });
       await rejection(refused.run(failing(1, { status: 429, headers: { 'retry-after': '50' } })));
       await waitFor('the refusal', () => server.command('HGET', keysOf(name)[0], 'refusal'));
-      const began = now();
-      const hearer = member(client, name, rateLimit, { maxRetryAfter: 400 });
-      expect((await hearer.run(now)) - began).toSatisfy((wait) => wait >= 400 && wait < 40_000);
-      await expectToStart(member(client, name, rateLimit), 1, 0);
-      await expectToStart(member(client, newName(), rateLimit), 1, 1);
+      /** How many of ten calls start within 300 ms. None is answered, as a success lifts the wait. */
+      async function starts(share) {
+        const hearer = member(client, share, rateLimit, { pacing: true });
+        // A member reports as it joins, and Redis answers one connection in order.
+        await sleep(100);
+        await client.ping();
+        await sleep(100);
+        let answer: (value?: unknown) => void;
+        const answered = new Promise((resolve) => (answer = resolve));
+        const operation = vi.fn(() => answered);
+        const calls = times(10, () => hearer.run(operation));
+        await waitFor('a call', () => operation.mock.calls.length > 0);
+        await sleep(300);
+        const started = operation.mock.calls.length;
+        answer();
+        await Promise.all(calls);
+        return started;
+      }
+      expect(await starts(name)).toBeLessThan(7);
+      expect(await starts(newName())).toBe(10);
     },
   );
 
