@@ -4,6 +4,9 @@ import type { Diagnosis } from '../classify/diagnosis.ts';
 import type { GiveUpReason } from './options.ts';
 import type { Policy } from './policy.ts';
 
+/** The default of `maxRetryAfter`, in milliseconds. */
+export const MAX_RETRY_AFTER = 60_000;
+
 /** What follows a failure: wait `delay` milliseconds and try again, or give up for a reason. */
 export type Decision = { retry: true; delay: number } | { retry: false; reason: GiveUpReason };
 
@@ -49,6 +52,6 @@ function reasonToGiveUp(
     const remaining = Math.min(scheduleLength(policy, attempts, lastDelay), timeLeft);
     if (innerSchedule >= remaining) return 'nested';
   }
-  const longestHint = policy.maxRetryAfter ?? policy.totalTimeout ?? 60_000;
+  const longestHint = policy.maxRetryAfter ?? policy.totalTimeout ?? MAX_RETRY_AFTER;
   return after > longestHint ? 'retry-after' : undefined;
 }
