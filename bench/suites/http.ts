@@ -1,12 +1,11 @@
 // What a request costs the client when nothing fails.
-import { fork } from 'node:child_process';
-import { once } from 'node:events';
 import axios from 'axios';
 import axiosRetry from 'axios-retry';
 import { createFetch } from 'dasi/http';
 import got from 'got';
 import ky from 'ky';
 import { type Comparison, cpuTime, type Suite } from '../harness.ts';
+import { startHttpServer } from '../support/start-http-server.ts';
 
 /** Sends a GET, or a POST if there is a body, and reads the whole response. */
 type Client = (url: string, body?: string | Buffer<ArrayBuffer>) => Promise<unknown>;
@@ -66,11 +65,7 @@ function compare(
 const order = (): string => JSON.stringify({ sku: 'widget', quantity: 3 });
 
 export default {
-  async setUp() {
-    const server = fork(new URL('../support/http-server.ts', import.meta.url));
-    const [port] = await once(server, 'message');
-    return { context: `http://127.0.0.1:${port}`, tearDown: () => server.kill() };
-  },
+  setUp: startHttpServer,
   comparisons: [
     compare('A small GET', CLIENTS, 3000, '/small'),
     compare('A small POST', CLIENTS, 2000, '/small', order),

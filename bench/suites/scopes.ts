@@ -5,6 +5,7 @@ import { createServer } from 'node:http';
 import type { AddressInfo } from 'node:net';
 import { createRetrier, withScope } from 'dasi';
 import { type Comparison, cpuPerCall, cpuTime, type Figures, type Suite } from '../harness.ts';
+import { startHttpServer } from '../support/start-http-server.ts';
 
 const succeed = async (): Promise<number> => 1;
 
@@ -41,11 +42,7 @@ async function serve(handle: () => Promise<unknown>, count: number): Promise<Fig
 }
 
 export default {
-  async setUp() {
-    const server = fork(new URL('../support/http-server.ts', import.meta.url));
-    const [port] = await once(server, 'message');
-    return { context: `http://127.0.0.1:${port}`, tearDown: () => server.kill() };
-  },
+  setUp: startHttpServer,
   comparisons: [
     offAndOn('A bare await', () => cpuPerCall(2_000_000, succeed)),
     offAndOn('A success through a retrier', () => {
