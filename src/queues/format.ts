@@ -1,5 +1,5 @@
 // What dasi leaves in a broker. Messages outlive deployments, so none of this may change its
-// meaning: docs/queue-format.md describes it.
+// meaning: docs/reference/stored-formats.md describes it.
 import { findInCauses, isObject } from '../classify/foreign.ts';
 
 export const ATTEMPTS = 'dasi-attempts';

@@ -138,7 +138,8 @@ describe('a file', () => {
   });
 
   test('from the manual runs', async () => {
-    const [, sample] = /```json\n([^`]*)```/.exec(readFileSync('docs/command.md', 'utf8')) ?? [];
+    const [, sample] =
+      /```json\n([^`]*)```/.exec(readFileSync('docs/reference/command.md', 'utf8')) ?? [];
     expect(await simulateFile(sample)).toMatchObject({ status: 0 });
   });
 

@@ -14,7 +14,7 @@ describe('help', () => {
 
   test('the manual covers every flag', async () => {
     const { stdout } = await workspace().shell('for c in run plan simulate; do dasi $c -h; done');
-    const manual = readFileSync('docs/command.md', 'utf8');
+    const manual = readFileSync('docs/reference/command.md', 'utf8');
     expect(stdout.match(/--[a-z-]+/g)?.filter((flag) => !manual.includes(`\`${flag}`))).toEqual([]);
   });
 
@@ -72,7 +72,7 @@ test.each([
 describe('plan', () => {
   test('prints what the manual shows', async () => {
     const [, line = '', shown] =
-      /\$ dasi (plan.*)\n([^`]*)```/.exec(readFileSync('docs/command.md', 'utf8')) ?? [];
+      /\$ dasi (plan.*)\n([^`]*)```/.exec(readFileSync('docs/reference/command.md', 'utf8')) ?? [];
     expect((await workspace().dasi(...line.split(' '))).stdout).toBe(shown);
   });
 

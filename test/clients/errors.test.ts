@@ -1,4 +1,4 @@
-// The table of docs/errors.md, made from the errors of the real clients.
+// The table of docs/reference/errors.md, made from the errors of the real clients.
 import { readFileSync } from 'node:fs';
 import { decide, retry, retryInfo } from 'dasi';
 import { google } from 'dasi/providers';
@@ -64,7 +64,7 @@ const OWN = {
   },
 };
 
-const [[, ...situations], , ...rows] = readFileSync('docs/errors.md', 'utf8')
+const [[, ...situations], , ...rows] = readFileSync('docs/reference/errors.md', 'utf8')
   .match(/^\| Client \|.*?\n\n/ms)[0]
   .trim()
   .split('\n')

@@ -1,4 +1,4 @@
-// The recipes of docs/http.md.
+// The recipes of docs/reference/http.md.
 import axios from 'axios';
 import { retry } from 'dasi';
 import { createFetch } from 'dasi/http';

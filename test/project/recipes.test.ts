@@ -1,4 +1,4 @@
-// Runs the samples of docs/recipes.md as they stand.
+// Runs the samples of docs/reference/recipes.md as they stand.
 import { readFileSync } from 'node:fs';
 import * as dasi from 'dasi';
 import * as http from 'dasi/http';
@@ -10,7 +10,7 @@ import { answer, drop, failureOf, serve } from '../http/server.ts';
 
 /** The exports of the sample under a heading. */
 function recipe(heading) {
-  const page = readFileSync('docs/recipes.md', 'utf8');
+  const page = readFileSync('docs/reference/recipes.md', 'utf8');
   const [, sample] = new RegExp(`## ${heading}.*?\`\`\`ts\\n(.*?)\`\`\``, 's').exec(page);
   const module = { exports: {} };
   const { code } = transformSync(sample, { loader: 'ts', format: 'cjs' });

@@ -1,14 +1,12 @@
 // Type-checks every ```ts block of the manual as a module of its own. A comment directly above a
 // block, `<!-- declare const sku: string; -->`, supplies the names that the block takes as given.
-import { readdirSync, readFileSync } from 'node:fs';
+import { readFileSync } from 'node:fs';
 import { resolve } from 'node:path';
 import ts from 'typescript';
 import { expect, test } from 'vitest';
+import { pages } from './pages.ts';
 
 const SAMPLE = /(?:<!--((?:(?!-->)[\s\S])*)-->\n+)?^```ts\n([\s\S]*?)^```/gm;
-const pages = ['README.md', ...readdirSync('docs').map((file) => `docs/${file}`)].filter((file) =>
-  file.endsWith('.md'),
-);
 
 const samples = new Map<string, string>();
 for (const page of pages) {

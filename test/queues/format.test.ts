@@ -160,6 +160,6 @@ test('a wait rounds up to a ladder that doubles from a second', () => {
 });
 
 test('the manual describes every header', () => {
-  const page = readFileSync('docs/queue-format.md', 'utf8');
+  const page = readFileSync('docs/reference/stored-formats.md', 'utf8');
   expect(new Set(page.match(/(?<=`)dasi-[a-z-]+(?=`)/g))).toEqual(new Set(NAMES));
 });

@@ -1,4 +1,4 @@
-// Each set-up of docs/services.md, with the framework's own body parser and error handler.
+// Each set-up of docs/guides/call-a-service.md, with the framework's own body parser and error handler.
 import 'reflect-metadata';
 import { createServer } from 'node:http';
 import { setTimeout as sleep } from 'node:timers/promises';
