@@ -18,6 +18,9 @@ export interface Orm {
   run(work: (tx: any) => Promise<any>): Promise<any>;
   // biome-ignore lint/suspicious/noExplicitAny: likewise.
   send(tx: any, text: string): PromiseLike<unknown>;
+  /** Has `hook` run once after the commit of `tx`, in an ORM that has such hooks. */
+  // biome-ignore lint/suspicious/noExplicitAny: likewise.
+  afterCommit?(tx: any, hook: () => Promise<void>): void;
   close(): Promise<unknown>;
 }
 
@@ -83,6 +86,7 @@ export const ORMS = {
     return {
       run: (work) => db.transaction(work),
       send: (transaction, text) => db.query(text, { transaction }),
+      afterCommit: (transaction, hook) => transaction.afterCommit(hook),
       close: () => db.close(),
     };
   },
@@ -92,6 +96,10 @@ export const ORMS = {
     return {
       run: (work) => db.transaction(work),
       send: (tx, text) => tx.query(text),
+      afterCommit(_, hook) {
+        const afterTransactionCommit = () => db.subscribers.pop() && hook();
+        db.subscribers.push({ afterTransactionCommit });
+      },
       close: () => db.destroy(),
     };
   },

@@ -19,6 +19,7 @@ import { ORMS } from './orms.ts';
 import { PrismaClient } from './prisma/generated/client.ts';
 
 const ON_MARIADB = ['Drizzle', 'Kysely', 'Knex', 'Sequelize', 'TypeORM'];
+const CREDIT = 'UPDATE accounts SET balance = balance + 1';
 const CONFLICT = "DO $$BEGIN RAISE 'conflict' USING errcode = '40001'; END$$";
 
 // Sequelize warns of each connection that it drops.
@@ -55,6 +56,10 @@ describe.each(ENGINES)('$name', (engine) => {
       return () => orm.close();
     });
     const outcome = async () => [write.mock.calls.length, await lab.notes()];
+    const isObserved = !/Prisma|postgres/.test(name);
+    const asDatabase = () => ({
+      transaction: (work) => transaction((tx) => work({ query: (text) => orm.send(tx, text) })),
+    });
 
     test('commits, and gives the value', async () => {
       expect(await transaction(write)).toEqual(['done']);
@@ -62,10 +67,7 @@ describe.each(ENGINES)('$name', (engine) => {
     });
 
     test('reruns the victim of a deadlock', async () => {
-      const db = {
-        transaction: (work) => transaction((tx) => work({ query: (text) => orm.send(tx, text) })),
-      };
-      const { runs, errors } = await deadlock(db, (client, text) => client.query(text));
+      const { runs, errors } = await deadlock(asDatabase(), (client, text) => client.query(text));
       expect([runs > 2, errors, await lab.notes()]).toEqual([true, [], [1, 2]]);
     });
 
@@ -150,6 +152,46 @@ describe.each(ENGINES)('$name', (engine) => {
       expect(await lab.notes()).toEqual([2]);
     });
 
+    if (isObserved) {
+      test('reruns a deadlock that the callback swallows, and commits nothing after it', async () => {
+        const { errors } = await deadlock(asDatabase(), async (client, text, id) => {
+          await client.query(text).then(null, () => {});
+          await client.query(note(10 + id)).then(null, () => {});
+        });
+        expect([errors, await lab.notes()]).toEqual([[], [1, 2, 11, 12]]);
+      });
+
+      test('never repeats a statement that was sent alongside a deadlocked one', async () => {
+        const { errors } = await deadlock(asDatabase(), (client, text, id) =>
+          Promise.all([client.query(text), client.query(note(10 + id))]),
+        );
+        // mysql2 has it in its queue by then, and MySQL commits it by itself.
+        const escapes = !isPostgres && name !== 'Kysely';
+        expect(errors.map((error) => error.name)).toEqual(escapes ? ['CommitUnknownError'] : []);
+        expect((await lab.notes()).filter((id) => id > 10)).toEqual([11, 12]);
+      });
+
+      test('does not rerun a callback that has committed by hand', async () => {
+        const call = transaction(async (tx) => {
+          await write(tx);
+          await orm.send(tx, 'COMMIT');
+          lab.strike('UPDATE accounts', 'cut before');
+          await orm.send(tx, CREDIT);
+        });
+        expect(await failureOf(call)).toBeInstanceOf(CommitUnknownError);
+        expect(await outcome()).toEqual([1, [1]]);
+      });
+
+      test('commits after a failure that a savepoint has undone', async () => {
+        await transaction(async (tx) => {
+          await orm.send(tx, 'SAVEPOINT a');
+          await orm.send(tx, 'nonsense').then(null, () => orm.send(tx, 'ROLLBACK TO SAVEPOINT a'));
+          await write(tx);
+        });
+        expect(await outcome()).toEqual([1, [1]]);
+      });
+    }
+
     if (!isPostgres) return;
 
     test('reruns a conflict at COMMIT', async () => {
@@ -178,25 +220,70 @@ describe.each(ENGINES)('$name', (engine) => {
         await write(tx);
         await orm.send(tx, 'nonsense').then(null, () => {});
       });
-      const [{ status }] = await Promise.allSettled([call]);
-      expect(status).toBe(/postgres|Kysely/.test(name) ? 'rejected' : 'fulfilled');
+      const [{ status, reason }] = await Promise.allSettled([call]);
+      expect(status).toBe(name === 'Prisma' ? 'fulfilled' : 'rejected');
+      if (isObserved)
+        expect([reason.name, reason.cause.code]).toEqual(['RolledBackError', '42601']);
       expect(await outcome()).toEqual([1, []]);
     });
 
-    if (name !== 'Sequelize') return;
+    describe.each(['40001', '23505'])(
+      "when a later transaction's COMMIT fails with %s",
+      (state) => {
+        const credit = async (tx) => await orm.send(tx, CREDIT);
+        const later = () => orm.run(write);
+        async function expectNoRerun(run) {
+          await failNextCommit(state);
+          expect(await failureOf(wrapTransaction(run)(credit))).toBeInstanceOf(CommitUnknownError);
+          expect(await lab.sql('SELECT DISTINCT balance FROM accounts')).toEqual([{ balance: 1 }]);
+          expect(await outcome()).toEqual([1, []]);
+        }
 
-    test("does not rerun over the COMMIT of a hook's own transaction", async () => {
-      await failNextCommit('40001');
-      const call = transaction(async (tx) => {
-        await orm.send(tx, 'UPDATE accounts SET balance = balance + 1');
-        tx.afterCommit(() => orm.run(write));
-      });
-      expect(retryInfo(await failureOf(call)).reason).toBe('unsafe');
-      expect(await lab.sql('SELECT DISTINCT balance FROM accounts')).toEqual([{ balance: 1 }]);
-    });
+        test('does not rerun, if the function given runs it', () =>
+          expectNoRerun((work) => orm.run(work).then(later)));
+
+        if (!/Sequelize|TypeORM/.test(name)) return;
+
+        test('does not rerun, if a hook runs it', () =>
+          expectNoRerun((work) =>
+            orm.run((tx) => {
+              orm.afterCommit(tx, later);
+              return work(tx);
+            }),
+          ));
+
+        if (name !== 'TypeORM') return;
+
+        test('does not rerun, if a subscriber runs it on the same connection', () =>
+          expectNoRerun((work) =>
+            orm.run((manager) => {
+              orm.afterCommit(manager, () => manager.transaction(write));
+              return work(manager);
+            }),
+          ));
+      },
+    );
   });
 
   if (!isPostgres) return;
+
+  test.each([
+    ['its own', note(1), 'SELECT', 2],
+    ["a later transaction's", CREDIT, note(1), 1],
+  ])('a hand-written transaction meets a conflict at %s COMMIT', async (_, first, second, runs) => {
+    await failNextCommit('40001');
+    const client = await lab.pool().connect();
+    const commit = async (work) => {
+      await client.query('BEGIN');
+      await work(client);
+      await client.query('COMMIT');
+    };
+    const work = vi.fn(() => client.query(first));
+    const run = (own) => commit(own).then(() => commit(() => client.query(second)));
+    const [{ status }] = await Promise.allSettled([wrapTransaction(run)(work)]);
+    client.release();
+    expect([status, work.mock.calls.length]).toEqual([runs > 1 ? 'fulfilled' : 'rejected', runs]);
+  });
 
   describe("Prisma's models", () => {
     function wrapPrisma(options) {

@@ -37,6 +37,11 @@ test('a conflict that does not say where it arose is not rerun after the callbac
   expect(retryInfo(await failureOf(clock.run(transaction(() => {})))).reason).toBe('unsafe');
 });
 
+test("an unknown ORM's conflict at COMMIT is not rerun, as it may be a hook's", async () => {
+  const { clock, transaction } = setUp(() => Promise.reject({ code: '40001', sql: 'COMMIT' }));
+  expect(await failureOf(clock.run(transaction(() => {})))).toBeInstanceOf(CommitUnknownError);
+});
+
 test('an outer attempt that times out after the commit is not run again', async () => {
   const commit = vi.fn();
   const { clock, transaction } = setUp(commit);

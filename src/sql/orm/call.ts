@@ -9,7 +9,7 @@ import { CommitUnknownError } from '../errors.ts';
 import type { SqlPolicy } from '../options.ts';
 import { type ErrorReader, isRefusal } from '../session.ts';
 import type { TransactionCallback } from '../transaction.ts';
-import { cameFromCommit, couldBeForeign, hadExpired } from './quirks.ts';
+import { couldBeForeign, hadExpired } from './quirks.ts';
 import { type Backlog, type Begin, OrmRun } from './run.ts';
 
 /** What all the calls of one `wrapTransaction` share. */
@@ -76,7 +76,7 @@ export class OrmCall<Tx, T> implements Adapter<T> {
     const isTimeout = !!attempt.timedOut && error === attempt.abort?.reason;
     this.isLost = isTimeout || (!!troubleOf(error) && !isCallbacks);
     const mayHaveCommitted =
-      run.endedEarly || (run.phase === 'committing' && !this.isRefusal(run, attempt, error));
+      run.hasEscaped || (run.phase === 'committing' && !this.isRefusal(run, attempt, error));
     this.isInDoubt = mayHaveCommitted && this.isWrite;
     attempt.write?.set(mayHaveCommitted ? 'unknown' : 'pending');
     return this.isInDoubt ? new CommitUnknownError(error) : error;
@@ -87,7 +87,7 @@ export class OrmCall<Tx, T> implements Adapter<T> {
     // A caller can abort with any reason, even another transaction's error.
     if (abort && error === abort.reason) return false;
     // An error that another dasi call has given up with is about that call's transaction.
-    if (run.hookFailed?.() || retryInfo(error)) return false;
-    return hadExpired(error) || (cameFromCommit(error) && isRefusal(this.orm.reader, error));
+    if (retryInfo(error) || !run.commitRaised(error)) return false;
+    return hadExpired(error) || isRefusal(this.orm.reader, error);
   }
 }

@@ -1,13 +1,13 @@
 // What can be read from the errors and transactions of particular ORMs.
+import { types } from 'node:util';
 import { matches } from '../../classify/foreign.ts';
 import { isSocketFailure } from '../../classify/socket.ts';
 import { findInWrapped, type SqlError } from '../../providers/sql.ts';
+import type { Channel } from './observer.ts';
 
 interface OrmError extends SqlError {
   sql?: unknown;
   query?: unknown;
-  stack?: unknown;
-  routine?: unknown;
   fatal?: unknown;
   clientVersion?: unknown;
 }
@@ -19,24 +19,12 @@ function statementOf(error: unknown): string | undefined {
   );
 }
 
-/**
- * Whether `error` shows that COMMIT raised it. Code that runs after a commit can meet a conflict
- * too, and a rerun would then apply the work twice, so an error that does not say is not believed.
- */
+/** Whether `error` shows that a COMMIT raised it, though not whose. */
 export function cameFromCommit(error: unknown): boolean {
   const statement = statementOf(error);
-  if (statement) return /^\s*commit\s*;?\s*$/i.test(statement);
-  const { name, message, stack, routine }: OrmError = Object(error);
-  return (
-    // Prisma wraps its adapter's error for every statement but this one.
-    name === 'DriverAdapterError' ||
-    // Knex.
-    matches(/^COMMIT;? - /, message) ||
-    // Kysely.
-    matches(/\n\s+at .*\.commitTransaction /, stack) ||
-    // PostgreSQL's own word.
-    routine === 'PreCommit_CheckForSerializationFailure'
-  );
+  // Prisma wraps its adapter's error for every statement but this one.
+  if (!statement) return Object(error).name === 'DriverAdapterError';
+  return /^\s*commit\s*;?\s*$/i.test(statement);
 }
 
 /** Whether Prisma's own time limit had rolled the transaction back, so that it sent no COMMIT. */
@@ -53,26 +41,47 @@ export function couldBeForeign(error: unknown): boolean {
   return !!findInWrapped(error, isVague) && !statementOf(error) && !findInWrapped(error, isDrivers);
 }
 
-/**
- * Sequelize's hooks can run transactions of their own, whose failed COMMIT looks like this one's.
- * Call this before the callback and its result after it. That gives a test of whether a hook threw.
- */
-export function watchHooks(tx: unknown): (() => () => boolean) | undefined {
-  const { afterCommit, sequelize } = tx as {
-    afterCommit?(hook: () => void): void;
-    sequelize?: unknown;
-  };
-  if (!sequelize || !afterCommit) return undefined;
-  let isInHooks = false;
-  const mark = (value: boolean): void =>
-    afterCommit.call(tx, () => {
-      isInHooks = value;
-    });
-  mark(true);
-  return () => {
-    mark(false);
-    return () => isInHooks;
-  };
+/** Where the ORMs keep a transaction's connection. */
+interface OrmTransaction {
+  /** TypeORM. */
+  queryRunner?: { databaseConnection?: unknown };
+  /** Drizzle. */
+  session?: { client?: unknown };
+  /** Sequelize. */
+  connection?: unknown;
+  /** Knex and Kysely. */
+  isTransaction?: boolean;
+  client?: { acquireConnection?(): Promise<unknown> };
+  getExecutor?(): { provideConnection(use: (connection: unknown) => unknown): Promise<unknown> };
+}
+
+/** What the statements of `tx` go through, if that can be reached. Prisma and postgres.js hide it. */
+export async function channelOf(tx: unknown): Promise<Channel | undefined> {
+  const orm: OrmTransaction = Object(tx);
+  if (orm.isTransaction && orm.getExecutor) {
+    const connection = await orm.getExecutor().provideConnection((own) => own);
+    return { connection: Object(connection), method: 'executeQuery' };
+  }
+  const connection = [
+    tx,
+    orm.queryRunner?.databaseConnection,
+    orm.session?.client,
+    orm.connection,
+    orm.isTransaction && (await orm.client?.acquireConnection?.()),
+  ].find(isDriverConnection);
+  return connection && { connection, method: 'query' };
+}
+
+/** Whether it is pg's or mysql2's. One that `wrapPool` has lent is a proxy, which cannot be tapped. */
+function isDriverConnection(value: unknown): value is Channel['connection'] {
+  const { query, processID, threadId } = Object(value);
+  return typeof query === 'function' && (processID ?? threadId) != null && !types.isProxy(value);
+}
+
+/** Whether `tx` is Prisma's, postgres.js's or Drizzle's, none of which runs hooks after a commit. */
+export function hasNoHooks(tx: unknown): boolean {
+  const { $executeRaw, nestedIndex } = Object(tx);
+  return !!$executeRaw || isPostgresJs(tx) || nestedIndex !== undefined;
 }
 
 export function isPostgresJs(tx: unknown): tx is object {

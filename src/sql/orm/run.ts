@@ -4,12 +4,22 @@ import type { Attempt } from '../../retry/attempt.ts';
 import type { Clock } from '../../retry/clock.ts';
 import { runIn } from '../../retry/scope.ts';
 import { CLEANUP_LIMIT } from '../cleanup.ts';
+import { RolledBackError } from '../errors.ts';
 import { GRACE } from '../inquiry.ts';
 import type { TransactionCallback } from '../transaction.ts';
-import { checkedOnUse, isPostgresJs, watchHooks } from './quirks.ts';
+import { Observer } from './observer.ts';
+import {
+  cameFromCommit,
+  channelOf,
+  checkedOnUse,
+  hadExpired,
+  hasNoHooks,
+  isPostgresJs,
+} from './quirks.ts';
+import { Receipt } from './receipt.ts';
 
 /** Runs `work` in one of the ORM's transactions. */
-export type Begin<Tx> = (work: (tx: Tx) => Promise<void>) => unknown;
+export type Begin<Tx> = (work: (tx: Tx) => Promise<Receipt>) => unknown;
 
 /** The ORM's transactions whose attempts ended before the ORM had a connection for them. */
 export interface Backlog {
@@ -26,8 +36,10 @@ export class OrmRun<Tx, T> {
   /** What the callback threw, while `'rolling back'`. */
   thrown: unknown;
   /** Set if the ORM said that all went well, though the callback had not ended. */
-  endedEarly = false;
-  hookFailed: (() => boolean) | undefined;
+  private endedEarly = false;
+  private observer: Observer | undefined;
+  /** Stands in for the observer, with an ORM that hides its connection and has no hooks. */
+  private receipt: Receipt | undefined;
   private readonly attempt: Attempt;
   private readonly clock: Clock;
   private readonly backlog: Backlog;
@@ -83,11 +95,25 @@ export class OrmRun<Tx, T> {
     });
   }
 
+  /** Whether some of the callback's work may have been committed before it ended. */
+  get hasEscaped(): boolean {
+    return this.endedEarly || !!this.observer?.hasEscaped;
+  }
+
+  /**
+   * Whether this transaction's own commit raised `error`. Code that follows a commit can run a
+   * transaction that fails in just the same words, and a rerun would then apply the work twice.
+   */
+  commitRaised(error: unknown): boolean {
+    if (this.observer) return this.observer.commitRaised(error);
+    return this.receipt?.wasPassedOn === false && (cameFromCommit(error) || hadExpired(error));
+  }
+
   /**
    * Never settles before the callback does, even once the attempt is over: the ORM would give the
    * connection back, and the callback's later statements would then commit by themselves.
    */
-  private async work(tx: Tx, callback: TransactionCallback<Tx, T>): Promise<void> {
+  private async work(tx: Tx, callback: TransactionCallback<Tx, T>): Promise<Receipt> {
     const { attempt } = this;
     this.leaveBacklog();
     this.throwIfEnded();
@@ -95,13 +121,16 @@ export class OrmRun<Tx, T> {
     this.phase = 'running';
     const mayOutlive = isPostgresJs(tx);
     const lent = mayOutlive ? checkedOnUse(tx, () => this.throwIfEnded()) : tx;
-    const afterCallback = tx ? watchHooks(tx) : undefined;
     try {
+      const channel = await channelOf(tx);
+      this.throwIfEnded();
+      this.observer = channel && new Observer(channel);
       // A pool may have called this in another caller's scope.
       this.running = runIn(attempt, (context) => callback(lent, context), attempt.context);
       if (this.end) attempt.keepOpenUntil(this.running);
       this.value = await this.running;
       this.throwIfEnded();
+      if (this.observer?.undoneBy) throw new RolledBackError(this.observer.undoneBy);
     } catch (error) {
       if (!this.end) {
         this.phase = 'rolling back';
@@ -110,10 +139,14 @@ export class OrmRun<Tx, T> {
       }
       if (mayOutlive) await this.hangIfDisconnected();
       throw error;
+    } finally {
+      if (this.observer) this.observer.isInCallback = false;
     }
-    this.hookFailed = afterCallback?.();
     this.phase = 'committing';
     attempt.write?.set('unknown');
+    const receipt = new Receipt();
+    if (hasNoHooks(tx)) this.receipt = receipt;
+    return receipt;
   }
 
   /** postgres.js 3 would send its ROLLBACK over the next connection, and undo the rerun. */
