@@ -184,8 +184,9 @@ describe.each(ENGINES)('$name', (engine) => {
     expect(await lab.notes()).toEqual([1]);
   });
 
-  test('a key adds two statements', async () => {
+  test.each(['new', 'warm-up'])('a key adds two statements, new or expired: %s', async (key) => {
     const db = await warm({}, lab.pool(1));
+    await expireAll();
     let requests = 0;
     lab.proxy.tamper = (chunk, direction, link) => {
       if (direction === 'request') requests++;
@@ -193,8 +194,8 @@ describe.each(ENGINES)('$name', (engine) => {
     };
     await db.transaction(write());
     const plain = requests;
-    await db.transaction(write(), { key: 'a' });
-    expect(requests).toBe(2 * plain + 2);
+    await db.transaction(write(), { key });
+    expect([requests, await lab.notes()]).toEqual([2 * plain + 2, [1, 1]]);
   });
 
   test('an expired key is used afresh, and then kept', async () => {
@@ -208,6 +209,13 @@ describe.each(ENGINES)('$name', (engine) => {
       [2, 2, 2],
       [1, 2],
     ]);
+  });
+
+  test('a repeat does not make a key last longer', async () => {
+    const db = await warm();
+    const before = await lab.sql('SELECT * FROM dasi_keys');
+    await db.transaction(write(), { key: 'warm-up' });
+    expect([await lab.sql('SELECT * FROM dasi_keys'), await lab.notes()]).toEqual([before, []]);
   });
 
   test('expired keys are swept, however many', async () => {
