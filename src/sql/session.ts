@@ -4,6 +4,7 @@ import { onAbort } from '../retry/abort.ts';
 import type { Attempt } from '../retry/attempt.ts';
 import { RolledBackError } from './errors.ts';
 import type { Loan } from './loan.ts';
+import { borrowNested, isInsideTransaction } from './nested.ts';
 import type { SqlPolicy } from './options.ts';
 
 /** Knows one database's errors. */
@@ -62,8 +63,13 @@ export class Session<Client> {
   async open(): Promise<void> {
     const { signal, driver } = this;
     this.stopWatching = signal && onAbort(signal, () => this.abort(signal.reason));
+    const { clock, attemptTimeout, totalTimeout } = this.call.policy;
+    const borrow = (stop: AbortSignal | undefined): Promise<Loan<Client>> =>
+      driver.borrow(stop, (error) => this.lose(error));
+    const needsLimit =
+      !(attemptTimeout ?? totalTimeout) && isInsideTransaction(this.attempt, driver);
     try {
-      this.loan = await driver.borrow(signal, (error) => this.lose(error));
+      this.loan = await (needsLimit ? borrowNested(borrow, signal, clock) : borrow(signal));
     } catch (error) {
       if (driver.troubleOf(error)) this.lose(error);
       throw error;

@@ -4,6 +4,7 @@ import type { Dialect, Effect, OpenTransaction } from './dialect.ts';
 import { CommitUnknownError } from './errors.ts';
 import { InnerTransactions } from './inner-transactions.ts';
 import { GRACE, wasCommitted } from './inquiry.ts';
+import { noteTransaction } from './nested.ts';
 import type { Session } from './session.ts';
 import { StatementQueue } from './statement-queue.ts';
 
@@ -47,6 +48,7 @@ export async function transact<Client, T>(
       call.noteStatement(sql);
       return statements.submit(sql, send);
     });
+    noteTransaction(session.attempt, dialect);
     let value = await session.waitFor(callback(client, session.attempt.context));
     await statements.finish();
     if (inner.problem) throw new Error(`dasi: ${inner.problem}`);

@@ -2,7 +2,15 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { waitFor } from '../support/process.ts';
-import { deferred, ENGINES, failureOf, note, POSTGRES, useDatabase } from './engines.ts';
+import {
+  deferred,
+  ENGINES,
+  failureOf,
+  manualTimeout,
+  note,
+  POSTGRES,
+  useDatabase,
+} from './engines.ts';
 
 const CREDIT = 'UPDATE accounts SET balance = balance + 1 WHERE id = 1';
 
@@ -85,6 +93,19 @@ describe.each(ENGINES)('$name', (engine) => {
     if (!isPostgres) lab.proxy.cutAll();
     await db.query(note(1), [], { attemptTimeout: 60_000 });
     expect(await lab.notes()).toEqual([1]);
+  });
+
+  test('a call inside the callback that holds the only connection fails, rather than hang', async () => {
+    const { clock, fire } = manualTimeout(30_000);
+    const db = lab.db({ clock }, lab.pool(1));
+    const call = db.transaction(async (client) => {
+      await client.query(note(1));
+      setImmediate(fire);
+      await db.query(note(2));
+    });
+    expect((await failureOf(call)).message).toContain("use the transaction's client");
+    await db.query(note(3));
+    expect([db.stats().retries, await lab.notes()]).toEqual([0, [3]]);
   });
 
   describe('a transaction begun on the lent client', () => {
