@@ -37,6 +37,8 @@ export default defineConfig([
     outputOptions: (options, format) => ({
       ...options,
       chunkFileNames: `chunks/[name].${format === 'cjs' ? 'cjs' : 'js'}`,
+      // Editors read the TSDoc from the declarations, so the code need not carry it twice more.
+      comments: { jsdoc: false },
     }),
     logLevel: 'warn',
   },

@@ -1,4 +1,4 @@
-// npm run chart: redraws docs/chart.png from the reports of `dasi simulate`.
+// npm run chart: redraws docs/chart.webp from the reports of `dasi simulate`.
 import { execFileSync } from 'node:child_process';
 import { rmSync } from 'node:fs';
 import { join } from 'node:path';
@@ -7,7 +7,7 @@ import { BIN } from '../test/cli/bin.ts';
 import { launchChromium } from '../test/cli/browser.ts';
 import { tempFolder } from '../test/support/process.ts';
 
-const [image = 'docs/chart.png'] = process.argv.slice(2);
+const [image = 'docs/chart.webp'] = process.argv.slice(2);
 
 const ROWS = {
   'job-moving-limit': 'A job of 3,000 calls; the API allows 100 a second, then 25, then 100 again',
@@ -53,7 +53,8 @@ try {
   // The report's own policy allows no images.
   await page.goto('about:blank');
   await page.setContent(`<main>${rows.join('')}</main>`);
-  await page.locator('main').screenshot({ path: image });
+  // The package carries it, and a PNG is five times as large.
+  await page.locator('main').screenshot({ path: image, type: 'webp', quality: 60 });
 } finally {
   await browser.close();
   rmSync(folder, { recursive: true });

@@ -140,8 +140,9 @@ test('a scenario of one instant still draws', async () => {
 });
 
 test("the README's chart can be redrawn", () => {
-  const image = workspace().path('chart.png');
+  const image = workspace().path('chart.webp');
   execFileSync(process.execPath, ['--import', 'tsx', 'scripts/chart.ts', image], { stdio: 'pipe' });
-  const width = (file: string) => readFileSync(file).readUInt32BE(16);
-  expect(width(image)).toBe(width('docs/chart.png'));
+  // An extended WebP header holds the width, less one, in these three bytes.
+  const width = (file: string) => readFileSync(file).readUIntLE(24, 3) + 1;
+  expect(width(image)).toBe(width('docs/chart.webp'));
 });

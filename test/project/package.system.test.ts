@@ -13,6 +13,7 @@ import { join, resolve } from 'node:path';
 import { promisify } from 'node:util';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
 import { tempFolder } from '../support/process.ts';
+import { brokenLinks, pages } from './pages.ts';
 
 const root = tempFolder('package');
 const tool = (name) => resolve('node_modules/.bin', name);
@@ -29,15 +30,19 @@ const install = (cwd, ...specs) => run(cwd, 'npm', 'install', '--no-audit', '--n
 
 const [imports, ...body] = /```ts\n(.*?)```/s
   .exec(readFileSync('README.md', 'utf8'))[1]
-  .split('\n');
-const GET_STOCK = `
+  .split('\n\n');
+const GIVEN = `
+const url = 'data:,shipped';
+const skus = ['a', 'bc'];
 let calls = 0;
 async function getStock(sku: string, signal: AbortSignal): Promise<number> {
   signal.throwIfAborted();
   if (++calls < 3) throw new Error('down');
   return sku.length;
 }`;
-const EXAMPLE = `${imports}${GET_STOCK}\nexport async function main() {${body.join('\n')}}\n`;
+const REPORT = "console.log([stock, await response.text(), levels].join(' '));";
+const REPORTED = '6 shipped 1,2';
+const EXAMPLE = `${imports}${GIVEN}\nexport async function main() {${body.join('\n')}${REPORT}}\n`;
 
 let tarball: string;
 beforeAll(async () => {
@@ -104,10 +109,17 @@ describe.each([
     expect(await run(project, 'node_modules/.bin/dasi', '--version')).toContain(manifest.version);
   });
 
+  test('carries the manual, and all that its pages link to', () => {
+    const installed = join(project, 'node_modules/dasi');
+    // The page on architecture is for a checkout, and links to the source.
+    const manual = pages.filter((page) => page !== 'docs/architecture.md');
+    expect(manual.flatMap((page) => brokenLinks(join(installed, page)))).toEqual([]);
+  });
+
   test.each(['example.mts', 'example.cts'])(
     "runs and type-checks the README's example as %s",
     async (file) => {
-      expect(await node(await compile(file, `${EXAMPLE}main();`))).toBe('6\n');
+      expect(await node(await compile(file, `${EXAMPLE}main();`))).toBe(`${REPORTED}\n`);
     },
   );
 
@@ -126,7 +138,7 @@ describe.each([
       `test('example', async () => {
         const log = jest.spyOn(console, 'log').mockImplementation();
         await require('./${example}').main();
-        expect(log).toHaveBeenCalledWith(6);
+        expect(log).toHaveBeenCalledWith('${REPORTED}');
       });`,
     );
     expect(JSON.parse(await node('node_modules/jest/bin/jest.js', '--json')).numPassedTests).toBe(

@@ -1,4 +1,4 @@
-// Runs the samples of docs/reference/recipes.md as they stand.
+// Runs the manual's recipes as they stand.
 import { readFileSync } from 'node:fs';
 import * as dasi from 'dasi';
 import * as http from 'dasi/http';
@@ -7,11 +7,13 @@ import { transformSync } from 'esbuild';
 import OpenAI from 'openai';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { answer, drop, failureOf, serve } from '../http/server.ts';
+import { pages } from './pages.ts';
+
+const manual = pages.map((page) => readFileSync(page, 'utf8')).join('\n');
 
 /** The exports of the sample under a heading. */
 function recipe(heading) {
-  const page = readFileSync('docs/reference/recipes.md', 'utf8');
-  const [, sample] = new RegExp(`## ${heading}.*?\`\`\`ts\\n(.*?)\`\`\``, 's').exec(page);
+  const [, sample] = new RegExp(`## ${heading}.*?\`\`\`ts\\n(.*?)\`\`\``, 's').exec(manual);
   const module = { exports: {} };
   const { code } = transformSync(sample, { loader: 'ts', format: 'cjs' });
   new Function('module', 'require', code)(module, (name) => ({ dasi, 'dasi/http': http })[name]);

@@ -1,4 +1,4 @@
-// The recipe in docs/reference/queues.md, on a real Redis.
+// The recipe in docs/guides/consume-a-queue.md, on a real Redis.
 import { Queue, Worker } from 'bullmq';
 import { decide, permanent } from 'dasi';
 import { expect, onTestFinished, test } from 'vitest';

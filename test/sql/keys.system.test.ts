@@ -258,7 +258,7 @@ describe.each(ENGINES)('$name', (engine) => {
     const db = lab.db({}, lab.pool(2, { user: 'limited' }));
     const { message } = await failureOf(db.transaction(() => 1, { key: 'a' }));
     const statement = message.slice(message.indexOf('CREATE'));
-    expect(readFileSync('docs/guides/use-a-database.md', 'utf8')).toContain(statement);
+    expect(readFileSync('docs/reference/stored-formats.md', 'utf8')).toContain(statement);
     await lab.sql(statement);
     await lab.sql('GRANT SELECT, INSERT, UPDATE, DELETE ON dasi_keys TO limited');
     expect(await db.transaction(() => 1, { key: 'a' })).toBe(1);
