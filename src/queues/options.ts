@@ -42,7 +42,7 @@ export interface ConsumeOptions<M>
     Pick<TrafficOptions, 'rateLimit' | 'share'> {
   /**
    * Most attempts for one message, the first included. May be `Infinity`.
-   * @default 12
+   * @default 12, not counting those that are throttled while the consumer looks for the limit
    */
   maxAttempts?: number | undefined;
   /**
@@ -109,6 +109,8 @@ export interface QueuePolicy<M>
   extends Omit<Policy, 'onRetry' | 'onGiveUp'>,
     Pick<ConsumeOptions<M>, 'onRetry' | 'onGiveUp' | 'onError' | 'rateLimit' | 'share'> {
   maxAttempts: number;
+  /** The user has set `maxAttempts`, so even a run that only met a rate limit counts. */
+  countsEveryRun: boolean;
   maxDelay: number;
   concurrency: number;
   pacing: boolean;
@@ -154,7 +156,7 @@ export function queuePolicy<M>(
   if (longestOf({ ...policy, maxDelay }, retries) > longestWait) {
     refuse(`this broker cannot keep a wait above ${longestWait} ms; lower maxDelay`);
   }
-  return { ...policy, maxDelay };
+  return { ...policy, maxDelay, countsEveryRun: options?.maxAttempts !== undefined };
 }
 
 function longestOf(schedule: Schedule, retries: number): number {

@@ -109,7 +109,8 @@ export class Worker<M> {
     const disposition = await attempting;
     const { action, sample } = disposition;
     const isExcused = this.intake.leave(pass, attempt, reruns, sample);
-    const mayRetry = action === 'dead-letter' ? disposition.reason === 'exhausted' : true;
+    const mayRetry =
+      !this.policy.countsEveryRun && (action !== 'dead-letter' || disposition.reason === 'exhausted');
     const hasTime =
       deadline === undefined || this.policy.clock.now() + (sample.after ?? 0) < deadline;
     if (isExcused && mayRetry && hasTime) return this.run(delivery, reruns + 1, sample.after);

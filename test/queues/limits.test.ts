@@ -78,15 +78,25 @@ describe('5,000 messages and an API that takes 200 a second', () => {
   );
   test.for(cases)('$concurrency handlers, a $kind, $headers', async (each) => {
     const { concurrency, kind, headers } = each;
-    const { clock, tally, send } = setUp(limitedApi(kind, headers), {
-      concurrency,
-      maxAttempts: 3,
-    });
+    for (const maxAttempts of [undefined, 3]) {
+      const { clock, tally, send } = setUp(limitedApi(kind, headers), { concurrency, maxAttempts });
+      send(5000);
+      await clock.advance(2 * MINUTE);
+      expect([tally.handledAt.size, tally.dead]).toEqual([5000, 0]);
+      expect(tally.runs / 5000).toBeLessThan(1.2);
+      if (maxAttempts) expect(tally.retried).toBe(tally.runs - 5000);
+      else expect(tally.retried).toBeLessThan(100);
+    }
+  });
+
+  test.for([1, 2])('with maxAttempts: %i no message is run more often', async (maxAttempts) => {
+    const api = limitedApi('window');
+    const runs = Array(5000).fill(0);
+    const handler = (id, clock) => ++runs[id] && api(id, clock);
+    const { clock, tally, send } = setUp(handler, { concurrency: 100, maxAttempts });
     send(5000);
     await clock.advance(2 * MINUTE);
-    expect([tally.handledAt.size, tally.dead]).toEqual([5000, 0]);
-    expect(tally.runs / 5000).toBeLessThan(1.2);
-    expect(tally.retried).toBeLessThan(100);
+    expect([Math.max(...runs), tally.handledAt.size + tally.dead]).toEqual([maxAttempts, 5000]);
   });
 
   test('with rateLimit none is refused', async () => {
