@@ -24,6 +24,8 @@ export interface Delivery<M> {
   readonly holdUntil?: number;
   /** When, by the same clock, its handler times out at the latest. */
   readonly deadline?: number | undefined;
+  /** Awaited just before the handler, where the broker has to be told of a run to count it. */
+  readonly beforeRun?: (() => unknown) | undefined;
   acknowledge(): Promise<void> | void;
   /** The wait that the broker can keep in place of `delay`. */
   roundUp(delay: number): number;

@@ -104,13 +104,15 @@ export class Worker<M> {
       const wasHeld = entering instanceof Promise && delivery.holdUntil !== undefined;
       return wasHeld && this.postpone(delivery, SHORTEST_WAIT);
     }
+    if (delivery.beforeRun) await delivery.beforeRun();
     const attempting = this.dispatcher.attempt(message, attempt, this.maxAttempts, deadline);
     pass.permit.started?.();
     const disposition = await attempting;
     const { action, sample } = disposition;
     const isExcused = this.intake.leave(pass, attempt, reruns, sample);
     const mayRetry =
-      !this.policy.countsEveryRun && (action !== 'dead-letter' || disposition.reason === 'exhausted');
+      !this.policy.countsEveryRun &&
+      (action !== 'dead-letter' || disposition.reason === 'exhausted');
     const hasTime =
       deadline === undefined || this.policy.clock.now() + (sample.after ?? 0) < deadline;
     if (isExcused && mayRetry && hasTime) return this.run(delivery, reruns + 1, sample.after);

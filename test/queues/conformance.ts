@@ -441,20 +441,18 @@ export function conformance(subject: Subject): void {
     });
   });
 
-  // Kafka does not count deliveries.
-  if (broker !== 'kafka') {
-    test.concurrent('a message that kills its process is dead-lettered, and its neighbours are not', async (t) => {
-      const queue = await fresh();
-      await queue.send(['1', '2', 'fatal', '3', '4']);
-      const fleet = startFleet(t, 1, [broker, subject.address(), queue.name], { maxAttempts: 3 });
-      await waitFor('the neighbours', () => new Set(fleet.handled()).size === 4, 120_000);
-      await waitFor('the dead letter', () => queue.deadCount(), 120_000);
-      const dead = await queue.dead();
-      t.expect(dead.map(({ text }) => text)).toEqual(['fatal']);
-      t.expect(`${dead[0].headers['dasi-reason']}`).toBe('Delivered 3 times without being handled');
-      t.expect(fleet.kills).toBe(3);
-    });
-  }
+  test.concurrent('a message that kills its process is dead-lettered, and its neighbours are not', async (t) => {
+    const queue = await fresh();
+    await queue.send(['1', '2', 'fatal', '3', '4']);
+    const fleet = startFleet(t, 1, [broker, subject.address(), queue.name], { maxAttempts: 3 });
+    await waitFor('the neighbours', () => new Set(fleet.handled()).size === 4, 120_000);
+    await waitFor('the dead letter', () => queue.deadCount(), 120_000);
+    const dead = await queue.dead();
+    t.expect(dead.map(({ text }) => text)).toEqual(['fatal']);
+    t.expect(`${dead[0].headers['dasi-reason']}`).toBe('Delivered 3 times without being handled');
+    // On Kafka the first crash may be put down to a record ahead of the culprit.
+    t.expect(broker === 'kafka' ? [3, 4] : [3]).toContain(fleet.kills);
+  });
 
   const alone = subject.restart ? test : test.concurrent;
   alone('of 5,000 messages none is lost while workers are killed', async (t) => {

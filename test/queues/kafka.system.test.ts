@@ -202,6 +202,23 @@ describe.concurrent('Kafka', () => {
     ]);
   });
 
+  test.for([
+    ['-1', '-1'],
+    ['2592000000', '2592000000'],
+    ['60000', '604800000'],
+  ])('a work topic with a retention of %s gets retry topics with %s', async ([own, value], t) => {
+    const queue = await fresh();
+    const asked = [];
+    patch(queue.source.kafka, 'admin', {
+      createTopics: async ({ topics }) => asked.push(...topics),
+      describeConfigs: settings({ [queue.name]: { 'retention.ms': own } }),
+    });
+    await stopAfter(t, queue.consume(fail));
+    t.expect(asked.map(({ configEntries }) => configEntries.at(-1))).toEqual(
+      [...RUNGS.map(() => value), '-1'].map((value) => ({ name: 'retention.ms', value })),
+    );
+  });
+
   test('retry topics that are missing and cannot be made are named at the start', async (t) => {
     const queue = await fresh();
     patch(queue.source.kafka, 'consumer', {
@@ -263,6 +280,19 @@ describe.concurrent('Kafka', () => {
     await stopAfter(t, queue.consume(fail));
     await deadLetters(queue, 1);
     t.expect((await queue.dead())[0].headers).toEqual({ own: Buffer.from('kept') });
+  });
+
+  test('a record that fits only when it is compressed is retried and dead-lettered', async (t) => {
+    const queue = await fresh();
+    await queue.send(['large']);
+    const tooLarge = Object.assign(new Error('too large'), { code: 10 });
+    patch(queue.source.kafka, 'producer', {
+      send: (record, send) => (record.compression ? send(record) : Promise.reject(tooLarge)),
+    });
+    await stopAfter(t, queue.consume(fail, { ...QUICK, maxAttempts: 2 }));
+    await deadLetters(queue, 1);
+    const [{ text, headers }] = await queue.dead();
+    t.expect([text, `${headers['dasi-attempts']}`]).toEqual(['large', '2']);
   });
 
   test('a record due later than its topic waits moves on, and holds up no other', async (t) => {

@@ -27,7 +27,10 @@ export interface BatchPayload {
   batch: { topic: string; partition: number; messages: Fetched[] };
   resolveOffset(offset: string): void;
   heartbeat(): Promise<void>;
-  commitOffsetsIfNecessary(): Promise<void>;
+  /** kafkajs commits `offsets` at once, if it is given any. */
+  commitOffsetsIfNecessary(offsets?: {
+    topics: { topic: string; partitions: PartitionOffset[] }[];
+  }): Promise<void>;
   /** Pauses the batch's partition, and gives the function that resumes it. */
   pause(): () => void;
   isStale(): boolean;
@@ -39,12 +42,13 @@ interface Connectable {
 }
 
 export interface Producer extends Connectable {
-  send(record: { topic: string; messages: Outgoing[] }): Promise<unknown>;
+  send(record: { topic: string; messages: Outgoing[]; compression?: number }): Promise<unknown>;
 }
 
 export interface PartitionOffset {
   partition: number;
   offset: string;
+  metadata?: string | null | undefined;
 }
 
 interface TopicMetadata {
@@ -79,6 +83,8 @@ export interface Admin extends Connectable {
 
 export interface GroupMember extends Connectable {
   subscribe(topics: string[]): Promise<void>;
+  /** Calls `listener` after each rebalance. Only for kafkajs. */
+  onJoin(listener: () => void): void;
   /** Only the offsets that `eachBatch` resolves are committed, and the rest are fetched again. */
   run(concurrency: number, eachBatch: (payload: BatchPayload) => Promise<void>): Promise<void>;
 }
@@ -94,6 +100,16 @@ const FETCH_WAIT = 500;
 
 /** What has been handled since the last commit is handled again after a crash. */
 const COMMIT_INTERVAL = 500;
+
+/** The error code of MESSAGE_TOO_LARGE, in both clients. */
+const MESSAGE_TOO_LARGE = 10;
+
+/** The one compression that kafkajs has built in. */
+const GZIP = 1;
+
+export function isTooLarge(error: unknown): boolean {
+  return (error as { code?: unknown }).code === MESSAGE_TOO_LARGE;
+}
 
 export function isKafkaJS(kafka: KafkaClient): boolean {
   return 'logger' in kafka;
@@ -118,6 +134,7 @@ export function createMember(
   return {
     connect: () => consumer.connect(),
     disconnect: () => consumer.disconnect(),
+    onJoin: (listener) => consumer.on('consumer.group_join', listener),
     subscribe: (topics) =>
       consumer.subscribe(isKafkaJS(kafka) ? { topics, fromBeginning } : { topics }),
     run: (partitionsConsumedConcurrently, eachBatch) =>
@@ -136,8 +153,18 @@ export function createProducer(kafka: KafkaClient): Producer {
   let sent = 0;
   const inTurn = ({ partitionMetadata }: { partitionMetadata: unknown[] }): number =>
     sent++ % partitionMetadata.length;
-  const config = isKafkaJS(kafka) ? { createPartitioner: () => inTurn } : { 'linger.ms': 0 };
-  return kafka.producer(config as never) as Producer;
+  if (!isKafkaJS(kafka)) return kafka.producer({ 'linger.ms': 0 } as never) as Producer;
+  const producer = kafka.producer({ createPartitioner: () => inTurn } as never) as Producer;
+  return {
+    connect: () => producer.connect(),
+    disconnect: () => producer.disconnect(),
+    // The original may have fitted its topic only because it was compressed.
+    send: (record) =>
+      producer.send(record).catch((error) => {
+        if (!isTooLarge(error)) throw error;
+        return producer.send({ ...record, compression: GZIP });
+      }),
+  };
 }
 
 /** Runs `use` with a connected admin client. */

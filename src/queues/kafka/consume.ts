@@ -4,6 +4,7 @@ import { LONGEST_RUNG } from '../format.ts';
 import { type ConsumeOptions, type Handler, queuePolicy } from '../options.ts';
 import { Worker } from '../worker.ts';
 import { createMember, createProducer, isKafkaJS, type KafkaMessage } from './client.ts';
+import { Crashes } from './crashes.ts';
 import { Reader } from './reader.ts';
 import { forHandler } from './record.ts';
 import { checkKafkaSource, type KafkaSource, ladderOf } from './source.ts';
@@ -68,7 +69,10 @@ async function subscribe(
       const cure = 'Create them, and let this user read, write and describe them';
       throw missing.length ? couldNot(`find or create ${missing.join(', ')}`, error, cure) : error;
     });
-    const reader = new Reader(source, worker, producer, link);
+    // Confluent's client tells of no rebalance, and its batches commit no metadata.
+    const crashes = isKafkaJS(kafka) ? new Crashes(source) : undefined;
+    if (crashes) member.onJoin(() => crashes.rejoined());
+    const reader = new Reader(source, worker, producer, link, crashes);
     // kafkajs resolves even if it could not join, which a mere rebalance can cause. `link` hears of it.
     await member.run(worker.policy.concurrency, (payload) => reader.read(payload));
     return close;

@@ -3,6 +3,7 @@ import { follow } from '../background.ts';
 import { ATTEMPTS, DUE, type Notes, readCount, rungFor, timeUntil, WAITED } from '../format.ts';
 import type { Worker } from '../worker.ts';
 import type { BatchPayload, Fetched, KafkaMessage, Producer } from './client.ts';
+import type { Crashes, Tally } from './crashes.ts';
 import { copyOf, fromCopy, fromWorkTopic, send } from './record.ts';
 import { deadLetterTopic, type KafkaSource, ladderOf, retryTopic, TOP_RUNG } from './source.ts';
 
@@ -27,6 +28,7 @@ export class Reader {
   private readonly worker: Worker<KafkaMessage>;
   private readonly producer: Producer;
   private readonly link: AbortController;
+  private readonly crashes: Crashes | undefined;
   private readonly ladder: Map<string, number>;
   /** By partition, what cancels its resumption. */
   private readonly paused = new Map<string, () => void>();
@@ -36,11 +38,13 @@ export class Reader {
     worker: Worker<KafkaMessage>,
     producer: Producer,
     link: AbortController,
+    crashes: Crashes | undefined,
   ) {
     this.source = source;
     this.worker = worker;
     this.producer = producer;
     this.link = link;
+    this.crashes = crashes;
     this.ladder = ladderOf(source);
     link.signal.addEventListener('abort', () => {
       for (const cancel of this.paused.values()) cancel();
@@ -63,14 +67,16 @@ export class Reader {
     let cancelBeat = clock.schedule(beat, HEARTBEAT);
     let yieldAt = clock.now() + LONGEST_RUN;
     try {
+      const tally = await this.crashes?.tally(payload);
       for (const record of payload.batch.messages) {
         if (clock.now() >= yieldAt) {
           await setImmediate();
           yieldAt = clock.now() + LONGEST_RUN;
         }
         if (turn.signal.aborted || payload.isStale()) return;
-        if (!(await this.take(record, payload, claim.signal, turn.signal))) return;
+        if (!(await this.take(record, payload, claim.signal, turn.signal, tally))) return;
         payload.resolveOffset(record.offset);
+        if (tally) await tally.end(record);
       }
     } finally {
       cancelBeat();
@@ -84,6 +90,7 @@ export class Reader {
     payload: BatchPayload,
     signal: AbortSignal,
     turn: AbortSignal,
+    tally: Tally | undefined,
   ): Promise<boolean> | boolean {
     const { topic, partition } = payload.batch;
     const isCopy = topic !== this.source.topic;
@@ -93,13 +100,15 @@ export class Reader {
     const waited = readCount(headers?.[WAITED]) ?? 0;
     const left = isCopy ? timeUntil(record.headers?.[DUE], Date.now()) : 0;
     if (left <= 0) {
+      const recounted = tally?.runsOf(record) ?? 0;
       return this.worker.handle({
         message: original(),
-        attempt: attempts + 1,
-        recounted: 0,
+        attempt: attempts + recounted + 1,
+        recounted,
         waited,
         signal,
         turn,
+        beforeRun: tally && (() => tally.begin(record)),
         acknowledge() {},
         roundUp: rungFor,
         redeliver: (delay, notes) => this.postpone(original(), delay, notes),

@@ -1,13 +1,16 @@
 import { deepCopy, notStored } from '../copying.ts';
 import { type Notes, omit, readCount } from '../format.ts';
-import type { Fetched, KafkaMessage, Outgoing, Producer } from './client.ts';
+import {
+  type Fetched,
+  isTooLarge,
+  type KafkaMessage,
+  type Outgoing,
+  type Producer,
+} from './client.ts';
 
 const PARTITION = 'dasi-partition';
 const OFFSET = 'dasi-offset';
 const TIMESTAMP = 'dasi-timestamp';
-
-/** The error code of MESSAGE_TOO_LARGE, in both clients. */
-const MESSAGE_TOO_LARGE = 10;
 
 /** A record of the work topic. Any header of dasi's on it belongs to some other group. */
 export function fromWorkTopic(record: Fetched, partition: number): KafkaMessage {
@@ -66,10 +69,6 @@ export async function send(producer: Producer, topic: string, message: Outgoing)
   try {
     await producer.send({ topic, messages: [message] });
   } catch (cause) {
-    throw notStored(
-      `topic ${topic}`,
-      cause,
-      (cause as { code?: unknown }).code === MESSAGE_TOO_LARGE,
-    );
+    throw notStored(`topic ${topic}`, cause, isTooLarge(cause));
   }
 }

@@ -13,6 +13,9 @@ const UNKNOWN_TOPIC = 3;
 const LARGEST = 'max.message.bytes';
 const RETENTION = 'retention.ms';
 
+/** Kafka's default retention, in milliseconds. */
+const WEEK = 604_800_000;
+
 /** The work topic's settings that its copies need too. */
 const INHERITED = [LARGEST, 'min.insync.replicas'];
 
@@ -121,6 +124,13 @@ async function createLikeWorkTopic(
     const value = settings.get(source.topic)?.[name]?.configValue;
     return value ? [{ name, value }] : [];
   });
+  // A retry must outlast a time in which the group is down for as long as its original would have.
+  const kept = settings.get(source.topic)?.[RETENTION]?.configValue;
+  const isShort = Number(kept) >= 0 && Number(kept) < WEEK;
+  const retentionOf = (topic: string): object[] => {
+    const value = topic === deadLetterTopic(source) ? '-1' : isShort ? `${WEEK}` : kept;
+    return value ? [{ name: RETENTION, value }] : [];
+  };
   const metadata = await admin.fetchTopicMetadata({ topics: [source.topic] });
   const partitions = (Array.isArray(metadata) ? metadata : metadata.topics)[0]?.partitions ?? [];
   await admin.createTopics({
@@ -132,7 +142,7 @@ async function createLikeWorkTopic(
         // Compaction would delete a waiting message that shares its key with a later one.
         { name: 'cleanup.policy', value: 'delete' },
         ...inherited,
-        ...(topic === deadLetterTopic(source) ? [{ name: RETENTION, value: '-1' }] : []),
+        ...retentionOf(topic),
       ],
     })),
   });
