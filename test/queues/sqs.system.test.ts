@@ -254,6 +254,25 @@ describe.concurrent('SQS', () => {
     t.expect(await queue.redrive()).toBe(15);
   });
 
+  test("a redrive tells what is dead now by SQS's clock, where the local one is slow", async (t) => {
+    const queue = await fresh();
+    await sqsQueue(server.endpoint, queue.deadName).send(numbers(15));
+    const ahead = 120_000;
+    const later = (next) => async (input) => {
+      const result = await next(input);
+      result.response.headers.date = new Date(Date.now() + ahead).toUTCString();
+      return result;
+    };
+    queue.client.middlewareStack.add(later, { step: 'deserialize' });
+    intercept(queue.client, 'ReceiveMessage', async (_, send) => {
+      const result = await send();
+      for (const { Attributes } of result.output.Messages ?? [])
+        Attributes.SentTimestamp = `${Number(Attributes.SentTimestamp) + ahead}`;
+      return result;
+    });
+    t.expect(await queue.redrive()).toBe(15);
+  });
+
   test.for(['queueUrl', 'deadLetterQueueUrl'])(
     'a missing %s rejects at the start',
     async (field, t) => {

@@ -22,8 +22,14 @@ export interface QueueSettings {
 export async function attributesOf(
   client: SQSClient,
   QueueUrl: string,
+  onResponse?: (response: unknown) => void,
 ): Promise<Partial<Record<string, string>>> {
   const command = new GetQueueAttributesCommand({ QueueUrl, AttributeNames: ['All'] });
+  command.middlewareStack.add((next) => async (input) => {
+    const result = await next(input);
+    onResponse?.(result.response);
+    return result;
+  });
   try {
     return (await client.send(command, timeLimit())).Attributes ?? {};
   } catch (error) {

@@ -1,4 +1,5 @@
 import type { Message } from '@aws-sdk/client-sqs';
+import { readHeader } from '../../classify/hints.ts';
 import { systemClock } from '../../retry/clock.ts';
 import { allOf } from '../copying.ts';
 import { type DeadLetter, deadLetter, type RedriveOptions, Selection } from '../dead-letters.ts';
@@ -20,6 +21,9 @@ const MOST_NEWER = 1000;
 
 /** SQS now and then answers "none" with messages waiting; and its count of them lags. */
 const MOST_EMPTY_ANSWERS = 3;
+
+/** Milliseconds by which the local clock, which is the finer, may differ from SQS's and be believed. */
+const LONGEST_SKEW = 5000;
 
 /** Messages that are made visible again at once. */
 const RELEASES = 100;
@@ -88,8 +92,12 @@ async function* select(
   checkSqsSource(source);
   const selection = new Selection(options);
   const { client, deadLetterQueueUrl: QueueUrl } = source;
-  const began = Date.now();
-  const attributes = await attributesOf(client, QueueUrl);
+  let began = Date.now();
+  const attributes = await attributesOf(client, QueueUrl, (response) => {
+    // Messages are stamped by SQS's clock. This is the end of the second that it names.
+    const theirs = Date.parse(readHeader(Object(response).headers ?? {}, 'date')) + 1000;
+    if (Math.abs(theirs - began) > LONGEST_SKEW) began = theirs;
+  });
   if (leavesSome && attributes.RedrivePolicy) {
     throw new Error(
       `dasi: ${QueueUrl} has a redrive policy of its own, so looking at its messages would move them on. Remove the policy, or redrive with no filter`,
