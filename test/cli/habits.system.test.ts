@@ -150,6 +150,16 @@ const HABITS: [name: string, script: string, stdout: string][] = [
     `cd /; umask 27; A='a b' $RUN sh -c 'echo $A $PWD; umask'`,
     'a b /\n0027\n',
   ],
+  [
+    'a file whose name is not UTF-8',
+    String.raw`echo a > $'caf\351'; echo b > $'caf\350'; $RUN cat $'caf\351' -- $'caf\350'`,
+    'a\nb\n',
+  ],
+  [
+    'every byte, in an argument and in a variable',
+    String.raw`printf -v A "$(printf '\\%o' $(seq 255) 10)"; export A; cmp <(printf %s "$A" é '' "$A") <($RUN sh -c 'printf %s "$@" "$A" $DASI_SCRIPT' sh "$A" é '') && echo same`,
+    'same\n',
+  ],
   ['timeout around it', 'timeout 1 $RUN sleep 600; echo $?', '124\n'],
   ...['USR1', 'USR2'].map((name): [string, string, string] => [
     `${name}, which is for the command`,

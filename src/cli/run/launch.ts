@@ -7,6 +7,7 @@ import { getSystemErrorMap } from 'node:util';
 import { ExitError, STATUS } from '../exit.ts';
 import { Family } from './family.ts';
 import { openPipes, type Pipe } from './pipes.ts';
+import { withRawBytes } from './raw-bytes.ts';
 
 /** Gives each attempt stdin from the same starting point. */
 export interface Input {
@@ -54,11 +55,15 @@ export async function launch(
   // The pid in the name keeps one dasi from overwriting the mark of another around it.
   const markName = `DASI_RUN_${process.pid}`;
   const markValue = Math.random().toString(36).slice(2);
+  const { words, env } = withRawBytes({
+    words: [program, ...args],
+    env: { ...process.env, DASI_ATTEMPT: `${attempt}`, [markName]: markValue },
+  });
 
   let child: ChildProcess;
   try {
-    child = spawn(program, args, {
-      env: { ...process.env, DASI_ATTEMPT: `${attempt}`, [markName]: markValue },
+    child = spawn(words[0] as string, words.slice(1), {
+      env,
       stdio: [inward?.read ?? streams[0], stdout, stderr, ...descriptors],
     });
     await once(child, 'spawn');
