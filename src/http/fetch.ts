@@ -4,6 +4,7 @@ import { enableScopes } from '../retry/scope.ts';
 import { fingerprint } from './credential.ts';
 import { Destinations } from './destinations.ts';
 import { Exchange } from './exchange.ts';
+import { GlobalFetch } from './global-fetch.ts';
 import {
   FETCH_RULES,
   type FetchOptions,
@@ -18,6 +19,9 @@ import { rejectAborted } from './unsent.ts';
 
 enableScopes();
 
+/** With a slot for what each request adds, since adding a property to a copy is slow. */
+const HTTP_POLICY = { ...DEFAULT_POLICY, account: undefined };
+
 const ONE_ATTEMPT = { maxAttempts: 1 };
 
 /**
@@ -29,26 +33,16 @@ const ONE_ATTEMPT = { maxAttempts: 1 };
  * await fetch(url, { method: 'POST', body, retry: { idempotencyKey: true } });
  */
 export function createFetch<F = never>(options?: FetchOptions<F>): RetryingFetch<F> {
-  const base = resolvePolicy<HttpPolicy>(DEFAULT_POLICY, options, FETCH_RULES);
+  const base = resolvePolicy<HttpPolicy>(HTTP_POLICY, options, FETCH_RULES);
   const destinations = new Destinations(base);
 
-  // Installed as the global `fetch`, this function would otherwise call itself for ever.
-  const original = globalThis.fetch;
-  let callingGlobal = false;
-  const globalFetch: typeof fetch = (input, init) => {
-    callingGlobal = true;
-    try {
-      return fetch(input, init);
-    } finally {
-      callingGlobal = false;
-    }
-  };
+  const global = new GlobalFetch();
 
   async function send(
     input: string | URL | Request,
     init?: RetryingRequestInit<unknown>,
   ): Promise<Response> {
-    if (callingGlobal) return original(input, init);
+    if (global.isCalling(input)) return global.original.call(undefined, input, init);
     const { retry } = init ?? {};
     if (retry !== undefined && retry !== false)
       check('retry', retry, [OBJECT[0], 'an object or false']);
@@ -59,14 +53,14 @@ export function createFetch<F = never>(options?: FetchOptions<F>): RetryingFetch
     const policy = { ...chosen, name: chosen.name ?? origin };
     if (signal) Object.assign(policy, { signal, outerSignals: signalsOf(chosen) });
     const aborted = signalsOf(policy).find((each) => each.aborted);
-    if (aborted) rejectAborted(outgoing, aborted, (base.fetch ?? original) === original);
+    if (aborted) rejectAborted(outgoing, aborted, !base.fetch || base.fetch === global.original);
     const traffic = destinations.trafficTo(
       url && base.key ? base.key(url) : origin,
       base.name ?? origin,
     );
     traffic.checkTimers();
     policy.account = (traffic.pacer as OriginPacer | undefined)?.use(fingerprint(outgoing));
-    return await new Exchange(outgoing, policy, base.fetch ?? globalFetch).run(traffic);
+    return await new Exchange(outgoing, policy, base.fetch ?? global.send).run(traffic);
   }
 
   return Object.assign(send, {

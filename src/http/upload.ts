@@ -44,7 +44,7 @@ export class Upload {
       };
     } else if (body == null && request && request.body !== null && takesBody(request)) {
       this.isReplayable = false;
-      const recorded = this.#record(request).then((recording) => {
+      const recorded = this.#record(request, outgoing).then((recording) => {
         if (!recording) return;
         body = recording;
         this.isReplayable = true;
@@ -84,20 +84,20 @@ export class Upload {
   }
 
   /** The whole body, unless it is too long, fails or is no longer wanted. */
-  #record(request: Request): Promise<Blob | undefined> {
+  #record(request: Request, outgoing: Outgoing): Promise<Body> {
     this.#clone = request.clone();
     // Firefox's requests have no `body` to read by the chunk.
     if (!this.#clone.body) return this.#clone.blob().catch(noop);
     this.#reader = this.#clone.body.getReader();
-    return this.#readAll().catch(noop);
+    return this.#readAll(outgoing).catch(noop);
   }
 
-  async #readAll(): Promise<Blob | undefined> {
+  async #readAll(outgoing: Outgoing): Promise<Body> {
     const chunks = [];
     for (let size = 0; this.#reader && size <= LONGEST_RECORDING; ) {
       const { done, value } = await this.#reader.read();
       // Cancelling also ends the read, with only part of the body.
-      if (done) return this.#reader && new Blob(chunks);
+      if (done) return this.#reader && joined(chunks, outgoing);
       chunks.push(value);
       size += value.length;
     }
@@ -107,6 +107,18 @@ export class Upload {
 }
 
 function noop(): undefined {}
+
+/**
+ * A `Blob` is slow to make and to read, and Node cannot resend bytes after a redirect. So text is
+ * sent as a string, unless `fetch` would give that a type, or Deno resend it by itself.
+ */
+function joined(chunks: Uint8Array<ArrayBuffer>[], outgoing: Outgoing): Body {
+  if (chunks.length === 1 && outgoing.header('content-type') && !('Deno' in globalThis)) {
+    const text = new TextDecoder('utf-8', { ignoreBOM: true }).decode(chunks[0]);
+    if (!text.includes('\ufffd')) return text;
+  }
+  return new Blob(chunks);
+}
 
 function takesBody({ method }: { method: string }): boolean {
   return !/^(GET|HEAD)$/i.test(method);

@@ -143,6 +143,19 @@ describe("a Request's body", () => {
     expect(sizes).toEqual(new Array(attempts).fill([String(size), size]));
   });
 
+  test.for([
+    ['text', Buffer.from('\ufeffé😀\0'), 'text/csv'],
+    ['text of no type', Buffer.from('a'), undefined],
+    ['bytes that are not text', Buffer.from([0xff, 0xed, 0xa0, 0x80, 0xc3]), 'image/png'],
+  ])('of %s is the same to the byte, after a redirect too', async ([, bytes, type]) => {
+    const server = await serve(answer(503), answer(307, { location: '/next' }), ok);
+    const headers = type ? { 'content-type': type } : {};
+    await createFetch(quick)(new Request(server.url, { ...put(bytes), headers }));
+    expect(server.received.map(({ headers, body }) => [headers['content-type'], body])).toEqual(
+      Array(3).fill([type, bytes]),
+    );
+  });
+
   test('that never ends is not read without bound', async () => {
     let pulled = 0;
     const endless = new ReadableStream({

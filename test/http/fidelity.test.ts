@@ -296,6 +296,25 @@ test('it finds a global fetch that is set later, and can be the global fetch', a
   expect(await (await fetch(server.url)).text()).toBe('done');
 });
 
+test.for(['url', 'Request'])(
+  'a wrapper that awaits and then passes on a %s can be the global fetch',
+  async (form, { onTestFinished }) => {
+    onTestFinished(() => void vi.unstubAllGlobals());
+    const [tokens, server] = [await serve(answer(503), ok), await serve(answer(503), ok)];
+    const retrying = createFetch({ baseDelay: 1 });
+    let depth = 0;
+    vi.stubGlobal('fetch', async (input, init) => {
+      if (++depth > 100) throw new RangeError('It calls itself for ever');
+      if (input === tokens.url) return retrying(input, init);
+      // Its own request is another one, and is retried like any other.
+      expect((await retrying(tokens.url)).status).toBe(200);
+      return form === 'url' ? retrying(input, init) : retrying(new Request(input, init));
+    });
+    expect(await (await fetch(server.url)).text()).toBe('done');
+    expect(server.received).toHaveLength(2);
+  },
+);
+
 test('an init whose members are the getters of a class is read', async () => {
   const server = await serve(ok);
   class Order {
