@@ -1,9 +1,11 @@
 import { readFileSync } from 'node:fs';
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
+import { fits } from '../../src/queues/copying.ts';
 import { LONGEST_RUNG, readCount, reasonFor, rungFor, timeUntil } from '../../src/queues/format.ts';
 import * as kafka from '../../src/queues/kafka/record.ts';
 import * as rabbitmq from '../../src/queues/rabbitmq/message.ts';
+import { Publisher } from '../../src/queues/rabbitmq/publisher.ts';
 import { userOf } from '../../src/queues/rabbitmq/source.ts';
 
 const RUNS = { seed: 20_261_231, numRuns: 3000 };
@@ -152,6 +154,14 @@ test('a reason gives codes and causes, each once and without secrets', () => {
 
 test('a user name that the URL has to escape is still known as our own', () => {
   expect(userOf({ url: 'amqp://app%40shop:secret@broker', queue: 'q' })).toBe('app@shop');
+});
+
+test('headers beyond 64 kB are refused before an old amqplib can cut them off', async () => {
+  const publisher = new Publisher({ connection: { frameMax: 131_072 } }, 'guest');
+  const message = { fields: {}, properties: { headers: { big: 'x'.repeat(65_480) } } };
+  expect(await fits(publisher.copy(message, { name: 'orders' }, { note: 'x'.repeat(99) }))).toBe(
+    false,
+  );
 });
 
 test('a wait rounds up to a ladder that doubles from a second', () => {

@@ -8,6 +8,9 @@ import { declare, type Target } from './topology.ts';
 const ADDED_ON_DELIVERY = 64;
 const ADDED_ON_EXPIRY = 512;
 
+/** amqplib encodes headers in a buffer of so many bytes, and 0.10 cuts them off there in silence. */
+const ENCODER_BUFFER = 65_536;
+
 /** Publishes copies on a channel of its own, so that a refusal leaves the deliveries in hand. */
 export class Publisher {
   private readonly connection: ChannelModel;
@@ -48,7 +51,6 @@ export class Publisher {
       // The broker confirms what it could not route as well, but only after returning it.
       if (this.declared.get(name) !== declaration) throw new Error('there is no such queue');
     } catch (cause) {
-      // amqplib encodes headers in a buffer of 64 kB.
       throw notStored(`queue ${name}`, cause, cause instanceof RangeError);
     }
   }
@@ -59,9 +61,9 @@ export class Publisher {
     const added = settings?.['x-message-ttl']
       ? ADDED_ON_EXPIRY + 4 * Buffer.byteLength(name)
       : ADDED_ON_DELIVERY;
-    if (frameSize(properties) + added > frameMax) {
-      throw new RangeError(`the headers do not fit in a frameMax of ${frameMax}`);
-    }
+    const room = Math.min(frameMax - added, ENCODER_BUFFER);
+    if (frameSize(properties) > room)
+      throw new RangeError(`the headers do not fit in ${room} bytes`);
   }
 
   private declare(target: Target): Promise<void> {
