@@ -10,6 +10,7 @@ import {
   retryStream,
 } from 'dasi';
 import { createVirtualClock, instantRetries } from 'dasi/testing';
+import { pino } from 'pino';
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
 import { failing, never, rejection, throwing, track } from './helpers.ts';
 
@@ -239,6 +240,17 @@ describe('events', () => {
       summaries.map((failure) => ({ failure })),
     );
     expect(JSON.stringify(events.map((event) => ({ ...event })))).not.toContain('secret');
+  });
+
+  test('reach the log of pino with the message and the code', async () => {
+    const lines = [];
+    const log = pino({}, { write: (line) => lines.push(JSON.parse(line)) });
+    const onRetry = (event) => log.warn(event);
+    await retry(failing(1, { code: 'ECONNRESET' }), { baseDelay: 1, onRetry });
+    expect(lines).toMatchObject([
+      { attempt: 1, failure: { message: 'failure 1', code: 'ECONNRESET' } },
+    ]);
+    expect(lines[0].error).toBeUndefined();
   });
 
   test('show the time spent held', async () => {

@@ -39,6 +39,11 @@ describe('exact schedules', () => {
       { baseDelay: 60_000, factor: 99, maxAttempts: 3, jitter: 'none' },
       [60_000, 3e6],
     ],
+    [
+      "tenacity's wait_exponential with no max",
+      { baseDelay: 1000, maxDelay: Infinity, maxAttempts: 10, jitter: 'none' },
+      [1, 2, 4, 8, 16, 32, 64, 128, 256].map((seconds) => seconds * 1000),
+    ],
     ['one attempt', { maxAttempts: 1 }, []],
     [
       'totalTimeout',

@@ -173,6 +173,18 @@ describe('a write in doubt', () => {
     expect(sent('slow')).toBe(8);
   });
 
+  test.for([
+    ['slow', true],
+    ['429', false],
+  ])(
+    "with the caller's own key that meets %s tells whether it may have applied",
+    async ([script, mayHaveApplied]) => {
+      const { clock, post } = setUp({ attemptTimeout: 50, fallback: (_, info) => info });
+      const told = await clock.run(post(script, { headers: { 'idempotency-key': 'mine' } }));
+      expect(told).toMatchObject({ reason: 'exhausted', idempotencyKey: 'mine', mayHaveApplied });
+    },
+  );
+
   test('does not spread to reads that share its cause', async () => {
     const { clock, common, get, post, ending } = setUp();
     const write = ending(post('cut'));

@@ -34,6 +34,9 @@ describe.each([
     ['answers 500', answer(500)],
     ['answers 501', answer(501)],
     ['answers 503', answer(503)],
+    ['answers 522', answer(522)],
+    ['answers 529', answer(529)],
+    ['answers 500 with advice that assumes a key', answer(500, { 'stripe-should-retry': 'true' })],
     ['answers 503 with Retry-After', answer(503, { 'retry-after': '1' })],
     ['answers nonsense', (response) => response.socket.end('nonsense\r\n\r\n')],
   ])('a POST or PATCH is sent once if the server %s', async (_, reply) => {

@@ -62,6 +62,18 @@ describe('the schedule', () => {
     expect(await waits({}, 1, busy('30000000'))).toEqual([LONGEST_RUNG / 1000]);
   });
 
+  test('takes an epoch in a hint for a time, and not for a wait', async () => {
+    const date = 'Sun, 09 Mar 2031 02:00:00 GMT';
+    const epoch = Date.parse(date) + 100_000;
+    for (const hint of [
+      { 'retry-after': `${epoch / 1000}` },
+      { 'x-ratelimit-remaining': '0', 'x-ratelimit-reset': `${epoch}` },
+    ]) {
+      const limited = () => Promise.reject({ status: 429, headers: { date, ...hint } });
+      expect(await waits({ jitter: 'none' }, 1, limited)).toEqual([128]);
+    }
+  });
+
   test('tells shouldRetry the attempt that the broker counted', async () => {
     const shouldRetry = (_, { attempt }) => attempt < 3;
     expect(await waits({ jitter: 'none', shouldRetry }, 3)).toEqual([1, 2, 'dead m', 'ack m']);
