@@ -1,8 +1,12 @@
 // Each check gives the faults that it finds, in words.
-import type { Order, Outcome, Usage } from './service.ts';
+import type { Visit } from './customers.ts';
+import type { Outcome, Usage } from './reports.ts';
+import type { Order, Settings } from './service.ts';
 
 /** Compiled code and the drivers' caches take this much to settle. */
 const ALLOWANCES: Usage = { heap: 1.5e6, descriptors: 0, timers: 0 };
+/** Milliseconds that a busy machine may add to an answer, and put between a permit and its attempt. */
+const LAG = { answer: 3000, start: 100 };
 
 /** Compares what was applied with what should have been. A write in doubt may go either way. */
 export function checkWrites(
@@ -31,6 +35,24 @@ export function checkBalances(orders: Order[], balances: number[]): string[] {
     const due = own.reduce((sum, order) => sum + order.amount, 0);
     return balance === due ? [] : [`Account ${account} holds ${balance}, not ${due}`];
   });
+}
+
+/** Every request is answered, and by its deadline if it wrote nothing. */
+export function checkVisits(visits: Visit[], { deadline }: Settings): string[] {
+  return visits.flatMap(({ status, took }) => {
+    if (!status) return ['A request got no answer'];
+    const isLate = status === 504 && took > deadline + LAG.answer;
+    return isLate ? [`A request outlived its deadline, and took ${took.toFixed(0)} ms`] : [];
+  });
+}
+
+/** The processes together reach the shared limit, and never pass it. */
+export function checkRate(starts: number[], { rateLimit: { limit, per } }: Settings): string[] {
+  const sorted = starts.toSorted((a, b) => a - b);
+  const spans = sorted.slice(limit).map((at, index) => at - (sorted[index] as number));
+  const shortest = spans.reduce((a, b) => Math.min(a, b), Infinity);
+  if (shortest < per - LAG.start) return [`${limit + 1} lines were sent within ${shortest} ms`];
+  return shortest > per + LAG.start ? ['The shared limit was never reached'] : [];
 }
 
 /** Compares the service at rest halfway through, when it has warmed up, and at the end. */

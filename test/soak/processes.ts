@@ -3,18 +3,20 @@ import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { type Daemon, freePort, startDaemon, tempFolder, waitFor } from '../support/process.ts';
-import type { Outcome, Report, Settings, Usage, Write } from './service.ts';
+import type { Outcome, Report, Usage, Write } from './reports.ts';
+import type { Settings } from './service.ts';
 
 export interface Api {
   readonly url: string;
   /** The ids of the writes that it has applied, once for each time. */
-  applied(kind: 'charges' | 'receipts'): Promise<string[]>;
+  applied(kind: 'charges' | 'receipts' | 'lines'): Promise<string[]>;
   kill(): Promise<void>;
   start(): Promise<void>;
   stop(): Promise<void>;
 }
 
 export interface Service {
+  readonly url: string;
   usage(): Promise<Usage>;
   /** Asks it to stop, and gives the milliseconds until it has exited cleanly by itself. */
   stop(): Promise<number>;
@@ -26,7 +28,11 @@ export class Journal {
   readonly writes: Record<Write, Map<string, Outcome>> = {
     transaction: new Map(),
     receipt: new Map(),
+    invoice: new Map(),
+    line: new Map(),
   };
+  /** When each attempt under the shared limit began. */
+  readonly starts: number[] = [];
 
   count(name: string): void {
     this.events.set(name, (this.events.get(name) ?? 0) + 1);
@@ -35,7 +41,9 @@ export class Journal {
 
 function startScript(file: string, ...args: string[]): Daemon {
   const path = fileURLToPath(new URL(file, import.meta.url));
-  return startDaemon(process.execPath, ['--expose-gc', '--import', 'tsx', path, ...args], {
+  // V8 would otherwise drop and recompile idle code, which moves the heap by megabytes.
+  const flags = ['--expose-gc', '--no-flush-bytecode'];
+  return startDaemon(process.execPath, [...flags, '--import', 'tsx', path, ...args], {
     stdio: ['ignore', 'inherit', 'pipe', 'ipc'],
   });
 }
@@ -69,10 +77,11 @@ export async function startApi(): Promise<Api> {
 export async function startService(settings: Settings, journal: Journal): Promise<Service> {
   const { child, output } = startScript('service.ts', JSON.stringify(settings));
   child.stderr?.pipe(process.stderr);
-  let ready = false;
+  let url: string | undefined;
   let usage: Usage | undefined;
   child.on('message', (report: Report) => {
-    if (report.type === 'ready') ready = true;
+    if (report.type === 'ready') url = report.url;
+    else if (report.type === 'start') journal.starts.push(report.at);
     else if (report.type === 'usage') usage = report.usage;
     else if (report.type === 'event') journal.count(report.name);
     else {
@@ -80,8 +89,8 @@ export async function startService(settings: Settings, journal: Journal): Promis
       journal.count(`${report.write} ${report.outcome}`);
     }
   });
-  await waitFor('the service', () => ready);
   return {
+    url: await waitFor('the service', () => url),
     usage() {
       usage = undefined;
       child.send('usage');

@@ -9,25 +9,30 @@ import { startPostgres } from '../support/postgres.ts';
 import { waitFor } from '../support/process.ts';
 import { startRabbitMQ } from '../support/rabbitmq.ts';
 import { startRedis } from '../support/redis.ts';
-import { checkBalances, checkFlat, checkWrites } from './checks.ts';
+import { checkBalances, checkFlat, checkRate, checkVisits, checkWrites } from './checks.ts';
+import { Customers } from './customers.ts';
 import { Journal, startApi, startService } from './processes.ts';
 import { ACCOUNTS, Producer } from './producer.ts';
-import type { Outcome, Usage } from './service.ts';
+import type { Outcome, Usage } from './reports.ts';
+import type { Settings } from './service.ts';
 
 /** Taken in turn. The longest outlasts a lease, and most calls' eight attempts. */
 const OUTAGES = [500, 3000, 1000, 15_000, 6000];
-/** Long enough for idle connections to close, so that any that remain are leaks. */
-const REST = 6000;
+/** Long enough for idle connections and clean-ups to end, so that any that remain are leaks. */
+const REST = 11_000;
 
 const SCHEMA = `
   CREATE TABLE accounts AS
     SELECT id, 0 AS balance, 0::bigint AS token FROM generate_series(0, ${ACCOUNTS - 1}) AS id;
   CREATE TABLE orders (id int PRIMARY KEY);
   CREATE TABLE transactions (id uuid);
+  CREATE TABLE invoices (id uuid);
   -- A slow COMMIT, so that a kill leaves some unanswered.
   CREATE FUNCTION linger() RETURNS trigger LANGUAGE plpgsql
     AS 'BEGIN PERFORM pg_sleep(0.05); RETURN NULL; END';
   CREATE CONSTRAINT TRIGGER linger AFTER INSERT ON transactions
+    INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION linger();
+  CREATE CONSTRAINT TRIGGER linger AFTER INSERT ON invoices
     INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION linger()`;
 
 const { values } = parseArgs({ options: { minutes: { type: 'string', default: '10' } } });
@@ -45,9 +50,17 @@ const [api, postgres, redis, rabbitmq] = await Promise.all([
 ]);
 const dependencies = [api, postgres, redis, rabbitmq];
 const source = { url: rabbitmq.url, queue: 'orders' };
-const settings = { api: api.url, postgres: postgres.url, redis: redis.url, source };
+const settings: Settings = {
+  api: api.url,
+  postgres: postgres.url,
+  redis: redis.url,
+  source,
+  deadline: 2000,
+  rateLimit: { limit: 20, per: 1000 },
+};
 const pool = new pg.Pool(postgres.config).on('error', () => {});
 const producer = new Producer(source);
+const customers = new Customers();
 const journal = new Journal();
 let kills = 0;
 let redriven = 0;
@@ -81,34 +94,41 @@ async function drain(): Promise<void> {
   await waitFor('every order to be booked', isDrained, 120_000);
 }
 
-async function soak(): Promise<Usage[]> {
+/** Gives each process's usage after each round. */
+async function soak(): Promise<Usage[][]> {
   await pool.query(SCHEMA);
   await producer.publish();
-  const service = await startService(settings, journal);
-  const usages: Usage[] = [];
+  // Two, so that the locks and the limit are shared.
+  const services = await Promise.all([1, 2].map(() => startService(settings, journal)));
+  const urls = services.map(({ url }) => url);
+  const rounds: Usage[][] = [];
   const start = performance.now();
-  while (usages.length < 2 || performance.now() - start < duration) {
-    await producer.during(killEachInTurn);
+  while (rounds.length < 2 || performance.now() - start < duration) {
+    await producer.during(() => customers.during(urls, killEachInTurn));
     await drain();
     await sleep(REST);
-    const usage = await service.usage();
-    usages.push(usage);
+    const usages = await Promise.all(services.map((service) => service.usage()));
+    rounds.push(usages);
+    const each = (figure: (usage: Usage) => unknown): string => usages.map(figure).join(' and ');
     console.log(
       `${((performance.now() - start) / 1000).toFixed(0)} s: ${kills} kills,`,
-      `${producer.orders.length} orders, heap ${(usage.heap / 1e6).toFixed(2)} MB,`,
-      `${usage.descriptors} sockets and files, ${usage.timers} timers`,
+      `${producer.orders.length} orders, ${customers.visits.length} requests,`,
+      `heap ${each(({ heap }) => (heap / 1e6).toFixed(2))} MB,`,
+      `${each(({ descriptors }) => descriptors)} sockets and files,`,
+      `${each(({ timers }) => timers)} timers`,
     );
   }
 
-  const exitedAfter = await producer.during(() => sleep(2000).then(service.stop));
+  const stopAll = () => Promise.all(services.map((service) => service.stop()));
+  const exitedAfter = Math.max(...(await producer.during(() => sleep(2000).then(stopAll))));
   console.log(`Stopped under load, the service exited after ${exitedAfter.toFixed(0)} ms`);
   const successor = await startService(settings, journal);
   await drain();
   await successor.stop();
-  return usages;
+  return services.map((_, index) => rounds.map((usages) => usages[index] as Usage));
 }
 
-async function findFaults(usages: Usage[]): Promise<string[]> {
+async function findFaults(usages: Usage[][]): Promise<string[]> {
   const { orders } = producer;
   const { writes, events } = journal;
   const charges = new Map<string, Outcome>(orders.map(({ id }) => [`${id}`, 'applied']));
@@ -117,14 +137,22 @@ async function findFaults(usages: Usage[]): Promise<string[]> {
     'transaction retried',
     'Redis client error',
     'consumer error',
+    'request timed out',
+    'invoice retried',
+    'line applied',
   ];
+  const mustNotHappen = ['stale fencing token', 'job out of order', 'job incomplete'];
   return [
     ...checkWrites('Charge', charges, await api.applied('charges')),
     ...checkWrites('Receipt', writes.receipt, await api.applied('receipts')),
     ...checkWrites('Transaction', writes.transaction, await column('TABLE transactions')),
+    ...checkWrites('Invoice', writes.invoice, await column('TABLE invoices')),
+    ...checkWrites('Line', writes.line, await api.applied('lines')),
+    ...checkVisits(customers.visits, settings),
+    ...checkRate(journal.starts, settings),
     ...checkBalances(orders, await column('SELECT balance FROM accounts ORDER BY id')),
-    ...checkFlat(usages),
-    ...(events.has('stale fencing token') ? ['A fencing token went back'] : []),
+    ...usages.flatMap(checkFlat),
+    ...mustNotHappen.filter((name) => events.has(name)).map((name) => `It came to "${name}"`),
     ...mustHappen.filter((name) => !events.has(name)).map((name) => `No kill led to "${name}"`),
   ];
 }

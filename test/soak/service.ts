@@ -1,19 +1,24 @@
 // The service under test: it charges each order, books it to its account, and sends a receipt.
-import { randomUUID } from 'node:crypto';
+// It also serves invoices over HTTP.
 import { readdirSync } from 'node:fs';
-import { retryInfo } from 'dasi';
 import { createFetch } from 'dasi/http';
 import { wrapPool } from 'dasi/postgres';
 import { consume } from 'dasi/rabbitmq';
 import { createLocks } from 'dasi/redis';
 import pg from 'pg';
 import { createClient } from 'redis';
+import { startInvoicing } from './invoicing.ts';
+import { audited, note, notesOf, report } from './reports.ts';
 
 export interface Settings {
   api: string;
   postgres: string;
   redis: string;
   source: { url: string; queue: string };
+  /** Of each request, in milliseconds. */
+  deadline: number;
+  /** On invoices' lines, for all processes together. */
+  rateLimit: { limit: number; per: number };
 }
 
 export interface Order {
@@ -21,31 +26,6 @@ export interface Order {
   account: number;
   amount: number;
 }
-
-/** What dasi told the service about one write. */
-export type Outcome = 'applied' | 'not applied' | 'in doubt';
-export type Write = 'transaction' | 'receipt';
-
-export interface Usage {
-  heap: number;
-  descriptors: number;
-  timers: number;
-}
-
-export type Report =
-  | { type: 'ready' }
-  | { type: 'event'; name: string }
-  | { type: 'write'; write: Write; id: string; outcome: Outcome }
-  | { type: 'usage'; usage: Usage };
-
-const report = (message: Report): void => void process.send?.(message);
-const note = (name: string): void => report({ type: 'event', name });
-
-const notesOf = (name: string) => ({
-  onRetry: () => note(`${name} retried`),
-  onGiveUp: ({ reason, error }: { reason: string; error: unknown }) =>
-    note(`${name} gave up as ${reason}: ${(error as Error).name}`),
-});
 
 const settings: Settings = JSON.parse(process.argv[2] as string);
 
@@ -66,19 +46,6 @@ async function post(path: string, init: RequestInit): Promise<void> {
   const response = await fetch(settings.api + path, { method: 'POST', body: '{}', ...init });
   await response.text();
   if (!response.ok) throw new Error(`The API answered ${response.status}`, { cause: response });
-}
-
-/** Gives a write an id that nothing deduplicates, so that only dasi keeps it from being repeated. */
-async function audited(write: Write, run: (id: string) => Promise<void>): Promise<void> {
-  const id = randomUUID();
-  try {
-    await run(id);
-    report({ type: 'write', write, id, outcome: 'applied' });
-  } catch (error) {
-    const outcome = retryInfo(error)?.reason === 'unsafe' ? 'in doubt' : 'not applied';
-    report({ type: 'write', write, id, outcome });
-    throw error;
-  }
 }
 
 function book(order: Order, fencingToken: number, signal: AbortSignal): Promise<void> {
@@ -121,8 +88,10 @@ const consumer = await consume(
   { onError: () => note('consumer error'), ...notesOf('consumer') },
 );
 
+const invoicing = await startInvoicing(settings, redis, post);
+
 process.once('SIGTERM', async () => {
-  await consumer.stop();
+  await Promise.all([consumer.stop(), invoicing.stop()]);
   await Promise.all([pool.end(), redis.close()]);
 });
 
@@ -136,4 +105,4 @@ process.on('message', () => {
   report({ type: 'usage', usage });
 });
 process.channel?.unref();
-report({ type: 'ready' });
+report({ type: 'ready', url: invoicing.url });
