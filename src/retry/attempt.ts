@@ -25,6 +25,9 @@ export function withLazySignal<T extends { signal: SignalSource }>(
   return new Proxy(fields, LAZY_SIGNAL) as never;
 }
 
+/** A call's `Cancellation`, or how to get it from a call that is yet to be made. */
+type Canceller = Cancellation | (() => Cancellation | undefined) | undefined;
+
 /** One try of a call: its scope, its permit and its time limit. */
 export class Attempt extends Scope {
   /** From 1. */
@@ -38,7 +41,7 @@ export class Attempt extends Scope {
   /** Ends the wait for the operation, unless the adapter has to see how it ends. */
   declare private abandon?: ((error: unknown) => void) | undefined;
   declare private operation?: Promise<unknown> | undefined;
-  declare cancellation?: Cancellation | undefined;
+  declare private canceller?: Canceller;
   declare private timer?: { left(): number; cancel(): void };
   /** Operations that have been abandoned and still run. The scope binds them until they settle. */
   declare private stragglers?: number;
@@ -53,6 +56,10 @@ export class Attempt extends Scope {
   /** What a user's operation is given. */
   get context(): AttemptContext {
     return withLazySignal({ attempt: this.number, signal: this });
+  }
+
+  get cancellation(): Cancellation | undefined {
+    return typeof this.canceller === 'function' ? this.canceller() : this.canceller;
   }
 
   get signal(): AbortSignal {
@@ -89,10 +96,12 @@ export class Attempt extends Scope {
     return super.listen(listener);
   }
 
-  limit(cancellation: Cancellation | undefined, timeout: number | undefined, clock: Clock): void {
+  limit(canceller: Canceller): void {
     this.isLimited = true;
-    this.cancellation = cancellation;
-    if (!timeout) return;
+    this.canceller = canceller;
+  }
+
+  startTimer(timeout: number, clock: Clock): void {
     const deadline = clock.now() + timeout;
     const expire = (): void =>
       this.timeOut(new TimeoutError(`The attempt timed out after ${timeout} ms`));
@@ -150,7 +159,8 @@ export class Attempt extends Scope {
   private lift(): void {
     this.timer?.cancel();
     if (this.timedOut && this.operation) this.keepOpenUntil(this.operation);
-    this.cancellation = this.operation = this.abandon = undefined;
+    this.canceller = undefined;
+    if (this.abandon) this.operation = this.abandon = undefined;
   }
 }
 

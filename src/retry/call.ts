@@ -121,8 +121,8 @@ export class Call<T = unknown> implements CallState {
     this.#cancelWait = this.#endWait = undefined;
     if (this.write) attempt.write = this.write;
     if (policy.idempotent) attempt.hidesWrites = true;
-    if (cancellation || attemptTimeout || hedge)
-      attempt.limit(cancellation, attemptTimeout, this.clock);
+    if (cancellation || attemptTimeout || hedge) attempt.limit(cancellation);
+    if (attemptTimeout) attempt.startTimer(attemptTimeout, this.clock);
     const run = runnerOf(this.task, policy.until);
     const argument = typeof this.task === 'function' && !policy.job ? attempt.context : attempt;
     const canTimeOut = attemptTimeout || policy.totalTimeout || cancellation?.scopes.length;

@@ -13,7 +13,7 @@ import type { Operation } from './options.ts';
 import { nextInSequence } from './order.ts';
 import { type Policy, policyForCall } from './policy.ts';
 import { check, FUNCTION } from './rules.ts';
-import { currentScope, runIn } from './scope.ts';
+import { enclosingScope, runIn } from './scope.ts';
 import type { Task } from './task.ts';
 
 /**
@@ -33,27 +33,42 @@ export function executeOperation<T>(
   } catch (error) {
     return Promise.reject(error);
   }
-  const isPlain = !(
-    policy.signal ||
+  const isPlain = needsNoCall(policy);
+  const permit = isPlain ? dependency?.tryStart() : undefined;
+  if (!isPlain || (dependency && !permit)) return execute(operation, policy, dependency);
+
+  // The call's state is made only if the attempt fails, or has to hear of an abort.
+  const attempt = new Attempt(1, undefined, permit);
+  let call: Call<T> | undefined;
+  if (policy.idempotent) attempt.hidesWrites = true;
+  if (policy.signal) {
+    attempt.limit(() => {
+      call ??= new Call(operation, policy, dependency, attempt);
+      return call.cancellation;
+    });
+  }
+  return runIn(attempt, operation, policy.job ? (attempt as never) : attempt.context).then(
+    (value) => {
+      if (call) return call.succeed(value);
+      attempt.end();
+      if (permit) dependency?.succeeded(permit);
+      return value;
+    },
+    (thrown) => loop(call ?? new Call(operation, policy, dependency, attempt), new Thrown(thrown)),
+  );
+}
+
+/** Whether a first attempt can be made with no timer, no listener and no scope around it. */
+function needsNoCall(policy: Partial<Policy>): boolean {
+  const { signal } = policy;
+  return !(
     policy.totalTimeout ||
     policy.attemptTimeout ||
     policy.until ||
     policy.cost ||
-    currentScope()
-  );
-  const permit = isPlain && dependency?.tryStart();
-  if (!isPlain || (dependency && !permit)) return execute(operation, policy, dependency);
-
-  // Nothing can hold this call or end it early, so it needs no state unless it fails.
-  const attempt = new Attempt(1, undefined, permit || undefined);
-  if (policy.idempotent) attempt.hidesWrites = true;
-  return runIn(attempt, operation, policy.job ? (attempt as never) : attempt.context).then(
-    (value) => {
-      attempt.close();
-      if (permit) dependency?.succeeded(permit);
-      return value;
-    },
-    (thrown) => loop(new Call(operation, policy, dependency, attempt), new Thrown(thrown)),
+    policy.job?.refusal(0) ||
+    (signal && (signal.aborted || policy.outerSignals || policy.shouldRetry)) ||
+    enclosingScope(signal)
   );
 }
 

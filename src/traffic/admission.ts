@@ -35,6 +35,8 @@ export class CallAdmission implements Admission, PermitRequest {
   private heldBeforeFirst: number;
   /** Milliseconds that its retries have waited for `rateLimit`, which use up no patience. */
   private limited: number;
+  /** When the wait in progress began. */
+  private heldSince: number | undefined;
   private readonly limiters: Limiters;
   private readonly call: CallState;
   /** A call made after `stopRetrying` still gets its one attempt. */
@@ -89,7 +91,7 @@ export class CallAdmission implements Admission, PermitRequest {
     const { calls, attempts, counts } = this.limiters;
     while (!this.permit && !this.refused) {
       const answer = (calls && !this.place ? calls : attempts).acquire(this);
-      if (typeof answer === 'function') return this.timed(answer);
+      if (typeof answer === 'function') return (done) => this.hold(answer, done);
       this.accept(answer);
     }
     const { permit } = this;
@@ -147,27 +149,27 @@ export class CallAdmission implements Admission, PermitRequest {
     else this.permit = answer;
   }
 
-  private timed(wait: Wait<Permit | Refusal>): Wait<void> {
-    const { clock } = this.limiters;
-    return (done) => {
-      const since = clock.now();
-      let isWaiting = true;
-      const finish = (): void => {
-        isWaiting = false;
-        const limited = (this.attempts && this.permit?.queued) || 0;
-        this.limited += limited;
-        this[this.attempts ? 'held' : 'heldBeforeFirst'] += clock.now() - since - limited;
-      };
-      const cancel = wait((answer) => {
-        this.accept(answer);
-        finish();
-        done();
-      });
-      return () => {
-        if (!isWaiting) return;
-        cancel();
-        finish();
-      };
+  /** Begins `wait`, and counts the time that it takes. */
+  private hold(wait: Wait<Permit | Refusal>, done: () => void): () => void {
+    this.heldSince = this.limiters.clock.now();
+    const cancel = wait((answer) => {
+      this.accept(answer);
+      this.endHold();
+      done();
+    });
+    return () => {
+      if (this.heldSince === undefined) return;
+      cancel();
+      this.endHold();
     };
+  }
+
+  private endHold(): void {
+    const time = this.limiters.clock.now() - (this.heldSince as number);
+    const limited = (this.attempts && this.permit?.queued) || 0;
+    this.heldSince = undefined;
+    this.limited += limited;
+    if (this.attempts) this.held += time - limited;
+    else this.heldBeforeFirst += time;
   }
 }

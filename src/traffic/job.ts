@@ -1,7 +1,7 @@
 import { linkSignals } from '../retry/abort.ts';
 import { type Attempt, signalsAround, withLazySignal } from '../retry/attempt.ts';
 import type { JobControl } from '../retry/limiter.ts';
-import { execute, executeOperation } from '../retry/loop.ts';
+import { executeOperation } from '../retry/loop.ts';
 import { retryInfo } from '../retry/outcome.ts';
 import type { Policy } from '../retry/policy.ts';
 import type { ItemFunction, JobPolicy, Settled } from './map-options.ts';
@@ -167,10 +167,8 @@ export class Job<I, T> implements JobControl {
 
   private call(item: I, operation: (attempt: Attempt) => T | PromiseLike<T>): Promise<T> {
     const { costOf } = this.options;
-    // The quick start of `executeOperation` would not ask for the refusal.
-    if (this.refusal(0)) return execute(operation as never, this.policy, this.traffic);
     try {
-      const own = costOf && ({ cost: costOf(item) } as object);
+      const own = costOf && !this.refusal(0) ? ({ cost: costOf(item) } as object) : undefined;
       return executeOperation(operation as never, this.policy, this.traffic, own);
     } catch (error) {
       return Promise.reject(error);

@@ -95,6 +95,11 @@ async function* outcomes<I, T>(
   let next = 0;
   let isOver = false;
   let resume: (() => void) | undefined;
+  // Resolving a promise a second time calls into Node, which costs as much as an item.
+  const wake = (): void => {
+    resume?.();
+    resume = undefined;
+  };
 
   const job = new Job<I, T>(fn, policy, traffic, {
     hasRoom: (index) => ready.size < MOST_UNREAD && (!ordered || index - next < MOST_AHEAD),
@@ -104,12 +109,12 @@ async function* outcomes<I, T>(
         early.delete(next);
         ready.push(due);
       }
-      resume?.();
+      wake();
     },
   });
   const running = job.run(items).then(() => {
     isOver = true;
-    resume?.();
+    wake();
   });
   try {
     while (ready.size || !isOver) {
