@@ -35,6 +35,8 @@ export class Attempt extends Scope {
   /** Its place in the order of events. */
   declare readonly began: number;
   declare permit: Permit | undefined;
+  /** Its call's permit under `concurrency`. */
+  declare place?: Permit;
   /** The record of its call's write, for the adapter to keep up to date. */
   declare write?: Write;
   declare controller?: AbortController | undefined;

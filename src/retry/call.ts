@@ -86,6 +86,10 @@ export class Call<T = unknown> implements CallState {
     return this.policy.clock ?? systemClock;
   }
 
+  get around(): Scope[] {
+    return openScopes(this.parent);
+  }
+
   /** Whether an abort or a deadline has ended the call, so that even its callbacks are cut short. */
   get cancelled(): 'aborted' | 'timeout' | undefined {
     const { cancellation } = this;
@@ -120,6 +124,7 @@ export class Call<T = unknown> implements CallState {
     this.running = attempt;
     this.#cancelWait = this.#endWait = undefined;
     if (this.write) attempt.write = this.write;
+    if (this.admission?.place) attempt.place = this.admission.place;
     if (policy.idempotent) attempt.hidesWrites = true;
     if (cancellation || attemptTimeout || hedge) attempt.limit(cancellation);
     if (attemptTimeout) attempt.startTimer(attemptTimeout, this.clock);

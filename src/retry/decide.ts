@@ -52,5 +52,7 @@ export function decide(error: unknown, options: DecideOptions): Decision {
     }
   }
   const decision = decideNext(policy, { attempts: attempt, lastDelay, timeLeft }, diagnosis);
-  return decision.retry && instant.wait ? { retry: true, delay: 0 } : decision;
+  if (!decision.retry) return decision;
+  if (policy.signal?.aborted) return { retry: false, reason: 'stopped' };
+  return instant.wait ? { retry: true, delay: 0 } : decision;
 }

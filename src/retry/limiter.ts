@@ -16,6 +16,12 @@ export interface Account {
   failure: unknown;
 }
 
+/** A scope around a call. If it is an attempt, its own call may have a `place` under `concurrency`. */
+export interface Holder {
+  readonly isOpen: boolean;
+  readonly place?: Permit;
+}
+
 /** What a limiter is told about the call that wants a permit. */
 export interface PermitRequest {
   /** Attempts that the call has made so far. */
@@ -25,6 +31,8 @@ export interface PermitRequest {
   /** Milliseconds between attempts so far, and the part of that spent held. `rateLimit`'s are left out. */
   readonly waited: number;
   readonly held: number;
+  /** The open scopes around it. */
+  readonly around?: readonly Holder[] | undefined;
   /** Its schedule, and whether it has a `fallback`, which bound how long it may be held. */
   readonly policy: Schedule & {
     readonly fallback?: unknown;
@@ -96,6 +104,8 @@ export interface CallState extends Omit<PermitRequest, 'held'> {
 export interface Admission {
   /** Milliseconds for which they have held it. */
   readonly timeHeld: number;
+  /** Its permit under `concurrency`. */
+  readonly place: Permit | undefined;
   /** The dependency's latest failure, unless it has succeeded since. */
   readonly latestFailure: unknown;
   /** Why it is to make no further attempt. */

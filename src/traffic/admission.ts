@@ -44,7 +44,7 @@ export class CallAdmission implements Admission, PermitRequest {
   private watching: Entry<CallState> | undefined;
   private refused: Admission['refusal'];
   /** Its permit from `calls`, and one from `attempts` that is yet to be used. */
-  private place: Permit | undefined;
+  place: Permit | undefined;
   private permit: Permit | undefined;
 
   constructor(limiters: Limiters, call: CallState) {
@@ -68,6 +68,10 @@ export class CallAdmission implements Admission, PermitRequest {
 
   get policy(): PermitRequest['policy'] {
     return this.call.policy;
+  }
+
+  get around(): PermitRequest['around'] {
+    return this.call.around;
   }
 
   get timeHeld(): number {

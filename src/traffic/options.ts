@@ -60,7 +60,8 @@ export interface TrafficOptions {
    */
   pacing?: boolean | PacingOptions | undefined;
   /**
-   * The most calls that run at once. A call keeps its place while it backs off. Not re-entrant.
+   * The most calls that run at once. A call keeps its place while it backs off. When all of them
+   * are waiting for calls that they have made here themselves, as many of those start beside them.
    * @default no limit
    */
   concurrency?: number | undefined;

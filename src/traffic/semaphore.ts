@@ -6,7 +6,7 @@ export class Semaphore implements Limiter, Permit {
   /** Permits that are out. */
   taken = 0;
   private readonly waiting = new Queue<(permit: Permit) => void>();
-  private readonly capacity: number;
+  protected readonly capacity: number;
   private readonly mostWaiting: number;
 
   constructor(capacity: number, mostWaiting: number) {

@@ -17,6 +17,7 @@ import { CallAdmission, type Limiters } from './admission.ts';
 import { Breaker } from './breaker.ts';
 import { LocalBudget } from './budget.ts';
 import { chain, UNLIMITED } from './chain.ts';
+import { Concurrency } from './concurrency.ts';
 import { hedged } from './hedge.ts';
 import { HedgePolicy } from './hedge-policy.ts';
 import type { TrafficOptions } from './options.ts';
@@ -24,7 +25,6 @@ import { Pacer } from './pacer.ts';
 import { Queue } from './queue.ts';
 import type { RateLimit } from './quota.ts';
 import { RateLimiter } from './rate-limiter.ts';
-import { Semaphore } from './semaphore.ts';
 
 /** Counts for one dependency. */
 export interface Stats {
@@ -61,7 +61,7 @@ const MOST_WAITING = 1_000_000;
 /** The limiters and counts that all calls to one dependency share. */
 export class Traffic implements Dependency, Limiters, TrafficGauge, TrafficControls {
   readonly name: string | undefined;
-  readonly calls: Semaphore | undefined;
+  readonly calls: Concurrency | undefined;
   readonly clock: Clock;
   readonly watched: Queue<CallState> = new Queue();
   readonly limits: readonly RateLimit[];
@@ -94,7 +94,7 @@ export class Traffic implements Dependency, Limiters, TrafficGauge, TrafficContr
     this.limits = [policy.rateLimit ?? []].flat().map((limit) => ({ ...limit }));
     if (policy.cost) checkCost(policy.cost, this.limits);
     this.clock = policy.clock;
-    if (policy.concurrency) this.calls = new Semaphore(policy.concurrency, MOST_WAITING);
+    if (policy.concurrency) this.calls = new Concurrency(policy.concurrency, MOST_WAITING);
     if (policy.hedge)
       this.hedging = new HedgePolicy(Object(policy.hedge).after, () => this.counts.inFlight);
     this.startAfresh();

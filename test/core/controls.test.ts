@@ -79,6 +79,12 @@ describe('stopRetrying', () => {
 });
 
 describe('decide', () => {
+  test('retries nothing once its signal has aborted', () => {
+    const options = { attempt: 1, signal: AbortSignal.abort() };
+    expect(decide(new Error('down'), options)).toEqual({ retry: false, reason: 'stopped' });
+    expect(decide({ status: 404 }, options)).toEqual({ retry: false, reason: 'permanent' });
+  });
+
   test.for([{}, { jitter: 'none' }, { backoff: [5, 50, 500] }, { maxAttempts: 3 }])(
     'agrees with retry under %o',
     async (given) => {

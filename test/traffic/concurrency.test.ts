@@ -1,4 +1,4 @@
-import { createRetrier, QueueFullError, retryInfo } from 'dasi';
+import { createRetrier, QueueFullError, retryInfo, withScope } from 'dasi';
 import { createVirtualClock, type VirtualClock } from 'dasi/testing';
 import { beforeEach, expect, test, vi } from 'vitest';
 import { failing, never, rejection, track } from '../core/helpers.ts';
@@ -47,6 +47,39 @@ test('a place is given up before the fallback runs, so that it may use the retri
   const retrier = limitedTo(1);
   const fallback = () => retrier.run(() => 'spare');
   expect(await clock.run(retrier.run(failing(), { maxAttempts: 1, fallback }))).toBe('spare');
+});
+
+test.each([1, 3, 10])('calls inside calls end, with at most %i at work at once', async (limit) => {
+  const retrier = limitedTo(limit);
+  let [working, most] = [0, 0];
+  const countLeaves = (depth) =>
+    retrier.run(async () => {
+      most = Math.max(most, ++working);
+      await clock.sleep(10 + (working % 4));
+      working--;
+      if (!depth) return 1;
+      const counts = await Promise.all([depth - 1, depth - 1].map(countLeaves));
+      return counts[0] + counts[1];
+    });
+  const trees = withScope({}, () => Promise.all(Array(12).fill(3).map(countLeaves)));
+  expect([await clock.run(trees), most]).toEqual([Array(12).fill(8), limit]);
+  expect(retrier.stats()).toMatchObject({ inFlight: 0, queued: 0 });
+});
+
+test('a call made inside another waits its turn while a place can still come free', async () => {
+  const retrier = limitedTo(2);
+  retrier.run(() => clock.sleep(500));
+  expect(await clock.run(retrier.run(() => retrier.run(() => clock.now())))).toBe(500);
+});
+
+test('a call that an attempt makes as it ends, and does not wait for, keeps its turn', async () => {
+  const retrier = limitedTo(1);
+  retrier.run(() => clock.sleep(500));
+  const order = [];
+  retrier.run(() => void retrier.run(() => order.push('inner')));
+  retrier.run(() => order.push('earlier'));
+  await clock.advance(500);
+  expect(order).toEqual(['earlier', 'inner']);
 });
 
 test('100,000 calls wait and drain, half of them leaving from the middle of the queue', async () => {
