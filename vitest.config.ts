@@ -1,3 +1,4 @@
+import { availableParallelism } from 'node:os';
 import { fileURLToPath } from 'node:url';
 import { defineConfig } from 'vitest/config';
 
@@ -12,6 +13,8 @@ export default defineConfig({
   },
   test: {
     execArgv: ['--expose-gc'],
+    // The system tests mostly wait, so even two cores have room for four files.
+    maxWorkers: Math.max(4, availableParallelism() - 1),
     projects: [
       {
         extends: true,
@@ -30,7 +33,7 @@ export default defineConfig({
           include: ['test/**/*.system.test.ts'],
           testTimeout: 300_000,
           hookTimeout: 900_000,
-          fileParallelism: false,
+          globalSetup: 'test/support/setup.ts',
         },
       },
     ],

@@ -3,8 +3,8 @@ import { describe, expect, test } from 'vitest';
 import { requireProgram } from '../support/install.ts';
 import { workspace } from './workspace.ts';
 
-requireProgram('flock', 'util-linux');
-requireProgram('make', 'make');
+requireProgram('flock');
+requireProgram('make');
 
 /** Holds a script until a file appears, so that a habit which depends on order needs no clock. */
 const AWAIT = 'until test -s go; do sleep 0.05; done';

@@ -15,7 +15,7 @@ import { requireProgram } from '../support/install.ts';
 import { waitFor } from '../support/process.ts';
 import { workspace } from './workspace.ts';
 
-const ps = requireProgram('ps', 'procps');
+const ps = requireProgram('ps');
 const run = (flags: string, script: string) => [
   'run',
   ...`--base-delay 1ms ${flags}`.trim().split(' '),

@@ -4,8 +4,8 @@ import { requireProgram } from '../support/install.ts';
 import { waitFor } from '../support/process.ts';
 import { workspace } from './workspace.ts';
 
-const script = requireProgram('script', 'bsdutils');
-requireProgram('ps', 'procps');
+const script = requireProgram('script');
+requireProgram('ps');
 
 /** An interactive shell on a real pseudo-terminal, with `job.sh` in its folder. */
 function terminal(job: string) {

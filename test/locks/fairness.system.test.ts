@@ -3,10 +3,13 @@ import { once } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { LockBusyError } from 'dasi/redis';
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
+import { bundle } from '../support/bundle.ts';
 import { startPostgres } from '../support/postgres.ts';
 import { waitFor } from '../support/process.ts';
 import { startRedis } from '../support/redis.ts';
 import { failure, hold, open, tokenOf } from './helpers.ts';
+
+const WORKER = await bundle(new URL('fair-worker.ts', import.meta.url));
 
 /** All that release 0.1.0 knows of a lock named "report". Each gives a release, or nothing if it is taken. */
 const AS_0_1_0 = {
@@ -45,13 +48,7 @@ describe.each([
   test('8 processes that all want one lock all the time each get their turns', async () => {
     const turns = [];
     const workers = Array.from({ length: 8 }, (_, lane) =>
-      fork(
-        new URL('fair-worker.ts', import.meta.url),
-        [drivers[lane % drivers.length], server.port],
-        {
-          execArgv: ['--import', 'tsx'],
-        },
-      ),
+      fork(WORKER, [drivers[lane % drivers.length], server.port]),
     );
     onTestFinished(async () => {
       await Promise.all(workers.map((worker) => worker.kill('SIGKILL') && once(worker, 'exit')));

@@ -5,10 +5,12 @@ import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { seededRandom } from 'dasi/testing';
 import { expect, onTestFinished, test } from 'vitest';
+import { bundle } from '../support/bundle.ts';
 import { startPostgres } from '../support/postgres.ts';
 import { tempFolder, waitFor } from '../support/process.ts';
 import { startRedis } from '../support/redis.ts';
 
+const WORKER = await bundle(new URL('worker.ts', import.meta.url));
 const PROCESSES = 8;
 const ACQUISITIONS = 1000;
 const TTL = 600;
@@ -43,9 +45,7 @@ test.each([
 
   async function spawn(lane) {
     const args = [drivers[lane % drivers.length], server.port, TTL, journal];
-    const worker = fork(new URL('worker.ts', import.meta.url), args, {
-      execArgv: ['--import', 'tsx'],
-    });
+    const worker = fork(WORKER, args);
     workers.add(worker);
     await once(worker, 'message');
     return worker;

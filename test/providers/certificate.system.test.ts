@@ -10,7 +10,7 @@ import { awsSettings, PERMANENT, verdicts } from './support.ts';
 
 test('a certificate that nobody vouches for is not retried', async () => {
   const args = 'req -x509 -newkey rsa:2048 -nodes -subj /CN=test -keyout -'.split(' ');
-  const pem = execFileSync(requireProgram('openssl', 'openssl'), args, { stdio: 'pipe' });
+  const pem = execFileSync(requireProgram('openssl'), args, { stdio: 'pipe' });
   const server = createServer({ key: pem, cert: pem });
   onTestFinished(() => void server.close());
   const url = `https://127.0.0.1:${await listen(server)}`;

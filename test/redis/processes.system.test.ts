@@ -2,10 +2,12 @@ import { fork } from 'node:child_process';
 import { once } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, onTestFinished, test } from 'vitest';
+import { bundle } from '../support/bundle.ts';
 import { waitFor } from '../support/process.ts';
 import { startRedis } from '../support/redis.ts';
 import { busiestSpan } from '../traffic/spans.ts';
 
+const WORKER = await bundle(new URL('worker.ts', import.meta.url));
 const PROCESSES = 8;
 const LIMIT = 200;
 const PER = 1000;
@@ -16,7 +18,7 @@ test('8 processes keep one limit, while Redis is killed and restarted', async ()
   const server = await startRedis();
   const workers = Array.from({ length: PROCESSES }, (_, index) => {
     const args = [index % 2 ? 'ioredis' : 'node-redis', server.port, LIMIT, PER];
-    return fork(new URL('worker.ts', import.meta.url), args, { execArgv: ['--import', 'tsx'] });
+    return fork(WORKER, args);
   });
   onTestFinished(async () => {
     for (const worker of workers) worker.kill('SIGKILL');

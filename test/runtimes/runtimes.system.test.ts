@@ -169,7 +169,7 @@ test.each([
 test('Chromium', async () => {
   const servers = await startServers();
   const browser = await chromium.launch({
-    executablePath: requireProgram('chromium', 'chromium'),
+    executablePath: requireProgram('chromium'),
     args: ['--disable-quic', '--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1'],
   });
   onTestFinished(() => browser.close());

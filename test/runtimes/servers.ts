@@ -57,7 +57,7 @@ export async function startServers() {
   });
 
   const pem = execFileSync(
-    requireProgram('openssl', 'openssl'),
+    requireProgram('openssl'),
     'req -x509 -newkey rsa:2048 -nodes -keyout - -subj /CN=localhost'.split(' '),
     { stdio: 'pipe' },
   );

@@ -3,11 +3,13 @@ import { once } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, onTestFinished, test } from 'vitest';
 import { answer, hang, ok, serve } from '../http/server.ts';
+import { bundle } from '../support/bundle.ts';
 import { startDaemon, waitFor } from '../support/process.ts';
 
+const SERVICE = await bundle(new URL('service.ts', import.meta.url));
+
 async function startService(settings) {
-  const args = ['--import', 'tsx', 'test/server/service.ts', JSON.stringify(settings)];
-  const daemon = startDaemon(process.execPath, args);
+  const daemon = startDaemon(process.execPath, [SERVICE, JSON.stringify(settings)]);
   onTestFinished(() => daemon.kill());
   const [, port] = await waitFor('the service', () => /port (\d+)/.exec(daemon.output()));
   const url = `http://127.0.0.1:${port}`;

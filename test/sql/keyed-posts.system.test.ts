@@ -4,9 +4,11 @@ import { retry } from 'dasi';
 import { createFetch } from 'dasi/http';
 import { seededRandom } from 'dasi/testing';
 import { describe, expect, onTestFinished, test } from 'vitest';
+import { bundle } from '../support/bundle.ts';
 import { startProxy } from '../support/proxy.ts';
 import { ENGINES, useDatabase } from './engines.ts';
 
+const SERVER = await bundle(new URL('keyed-server.ts', import.meta.url));
 const POSTS = 2000;
 const CLIENTS = 4;
 const LANES = 16;
@@ -26,9 +28,7 @@ describe.each(ENGINES)('$name', (engine) => {
     const url = lab.server.url.replace(lab.server.port, lab.proxy.port);
 
     async function spawn() {
-      const child = fork(new URL('keyed-server.ts', import.meta.url), [url], {
-        execArgv: ['--import', 'tsx'],
-      });
+      const child = fork(SERVER, [url]);
       onTestFinished(() => void child.kill('SIGKILL'));
       const [port] = await once(child, 'message');
       return { child, port };

@@ -1,8 +1,29 @@
 import { execFileSync } from 'node:child_process';
-import { existsSync } from 'node:fs';
+import { existsSync, readdirSync } from 'node:fs';
 import { delimiter, join } from 'node:path';
 
 export const isRoot = process.getuid?.() === 0;
+
+/** Every program that the tests run, and the Debian package that has it. */
+const PACKAGES = {
+  chromium: 'chromium',
+  epmd: 'erlang-base',
+  flock: 'util-linux',
+  initdb: 'postgresql',
+  kcat: 'kcat',
+  make: 'make',
+  'mariadb-install-db': 'mariadb-server',
+  mariadbd: 'mariadb-server',
+  openssl: 'openssl',
+  pgbouncer: 'pgbouncer',
+  ps: 'procps',
+  'rabbitmq-server': 'rabbitmq-server',
+  'redis-cli': 'redis-tools',
+  'redis-server': 'redis-server',
+  script: 'bsdutils',
+};
+
+type Program = keyof typeof PACKAGES;
 
 // A policy-rc.d that exits 101 keeps the package from starting a system-wide server.
 const INSTALL = `
@@ -15,36 +36,40 @@ if [ ! -e $policy ]; then
 fi
 export DEBIAN_FRONTEND=noninteractive
 apt-get -qq update || true
-apt-get -qq -o DPkg::Lock::Timeout=600 install -y --no-install-recommends "$1" > /dev/null
+apt-get -qq -o DPkg::Lock::Timeout=600 install -y --no-install-recommends "$@" > /dev/null
 `;
 
-/**
- * The path of a program, found in `folders` or on PATH. On Debian and Ubuntu a missing one is
- * installed from `debianPackage`; elsewhere the error says what to install.
- */
-export function requireProgram(
-  program: string,
-  debianPackage: string,
-  folders: () => string[] = () => [],
-): string {
-  const find = () =>
-    [...folders(), ...(process.env.PATH ?? '').split(delimiter), '/usr/sbin']
-      .map((folder) => join(folder, program))
-      .find((path) => existsSync(path));
+const POSTGRES_HOME = '/usr/lib/postgresql';
 
-  if (!find() && existsSync('/etc/debian_version')) {
-    process.stderr.write(`The tests need ${program}: installing ${debianPackage} with apt-get.\n`);
-    const [runner = '', ...args] = [
-      ...(isRoot ? [] : ['sudo']),
-      'sh',
-      '-c',
-      INSTALL,
-      'sh',
-      debianPackage,
-    ];
-    execFileSync(runner, args, { stdio: 'inherit' });
-  }
-  const path = find();
+function find(program: Program): string | undefined {
+  const versions = existsSync(POSTGRES_HOME) ? readdirSync(POSTGRES_HOME).reverse() : [];
+  return [
+    ...versions.map((version) => join(POSTGRES_HOME, version, 'bin')),
+    // Debian's wrapper in /usr/sbin insists on the system's own user and folders.
+    '/usr/lib/rabbitmq/bin',
+    ...(process.env.PATH ?? '').split(delimiter),
+    '/usr/sbin',
+  ]
+    .map((folder) => join(folder, program))
+    .find((path) => existsSync(path));
+}
+
+/** On Debian and Ubuntu, installs those of the programs that are missing. */
+export function installPrograms(programs = Object.keys(PACKAGES) as Program[]): void {
+  const missing = new Set(programs.filter((each) => !find(each)).map((each) => PACKAGES[each]));
+  if (!missing.size || !existsSync('/etc/debian_version')) return;
+  process.stderr.write(`The tests need ${[...missing].join(', ')}: installing with apt-get.\n`);
+  const command = ['sh', '-c', INSTALL, 'sh', ...missing];
+  const [runner = '', ...args] = isRoot ? command : ['sudo', ...command];
+  execFileSync(runner, args, { stdio: 'inherit' });
+}
+
+/** The path of a program. One that is missing is installed, or the error says what to install. */
+export function requireProgram(program: Program): string {
+  installPrograms([program]);
+  const path = find(program);
   if (path) return path;
-  throw new Error(`The tests need ${program} on PATH. Install it (on Debian: ${debianPackage}).`);
+  throw new Error(
+    `The tests need ${program} on PATH. Install it (on Debian: ${PACKAGES[program]}).`,
+  );
 }

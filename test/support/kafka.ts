@@ -14,7 +14,7 @@ export interface KafkaMock {
 export async function startKafka(): Promise<KafkaMock> {
   // kcat wants a broker and a topic. The mock replaces the first, and nothing is sent to the second.
   const args = ['-b', '127.0.0.1:1', '-X', 'test.mock.num.brokers=1', '-P', '-t', 'idle'];
-  const daemon = startDaemon(requireProgram('kcat', 'kcat'), args);
+  const daemon = startDaemon(requireProgram('kcat'), args);
   const port = Number(
     await waitFor('the Kafka mock', () => /with 127\.0\.0\.1:(\d+)/.exec(daemon.output())?.[1]),
   );

@@ -18,11 +18,11 @@ export interface MariaDb {
 
 /** Starts a private MariaDB on a free loopback port. */
 export async function startMariaDb(): Promise<MariaDb> {
-  const mariadbd = requireProgram('mariadbd', 'mariadb-server');
+  const mariadbd = requireProgram('mariadbd');
   const folder = tempFolder('mariadb');
   const common = ['--no-defaults', ...(isRoot ? ['--user=root'] : []), `--datadir=${folder}/db`];
   execFileSync(
-    requireProgram('mariadb-install-db', 'mariadb-server'),
+    requireProgram('mariadb-install-db'),
     [...common, '--auth-root-authentication-method=normal', '--skip-test-db'],
     { stdio: 'pipe' },
   );

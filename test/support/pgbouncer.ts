@@ -16,7 +16,7 @@ export async function startPgBouncer(
   server: Postgres,
   settings: Record<string, string | number> = {},
 ): Promise<PgBouncer> {
-  const program = requireProgram('pgbouncer', 'pgbouncer');
+  const program = requireProgram('pgbouncer');
   const folder = tempFolder('pgbouncer');
   chmodSync(folder, 0o755);
   const { host, user, database } = server.config;

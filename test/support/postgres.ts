@@ -1,11 +1,10 @@
 import { execFileSync } from 'node:child_process';
-import { chownSync, existsSync, readdirSync, realpathSync, rmSync } from 'node:fs';
+import { chownSync, realpathSync, rmSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import pg from 'pg';
 import { isRoot, requireProgram } from './install.ts';
 import { type Daemon, freePort, startDaemon, tempFolder, waitFor } from './process.ts';
 
-const DEBIAN_HOME = '/usr/lib/postgresql';
 /** PostgreSQL refuses to run as root. */
 const OWNER = isRoot ? { uid: 65534, gid: 65534 } : undefined;
 
@@ -22,10 +21,7 @@ export interface Postgres {
 
 /** Starts a private PostgreSQL, or a streaming replica of one, on a free loopback port. */
 export async function startPostgres(options: { replicaOf?: Postgres } = {}): Promise<Postgres> {
-  const versions = () => (existsSync(DEBIAN_HOME) ? readdirSync(DEBIAN_HOME).reverse() : []);
-  const initdb = requireProgram('initdb', 'postgresql', () =>
-    versions().map((version) => join(DEBIAN_HOME, version, 'bin')),
-  );
+  const initdb = requireProgram('initdb');
   const bin = dirname(realpathSync(initdb));
   const folder = tempFolder('postgres');
   if (OWNER) chownSync(folder, OWNER.uid, OWNER.gid);

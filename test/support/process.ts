@@ -1,4 +1,6 @@
 import { type ChildProcess, type SpawnOptions, spawn } from 'node:child_process';
+import { randomInt } from 'node:crypto';
+import { createSocket } from 'node:dgram';
 import { once } from 'node:events';
 import { mkdtempSync } from 'node:fs';
 import { type AddressInfo, createServer, type Server } from 'node:net';
@@ -12,12 +14,25 @@ export async function listen(server: Server, port = 0): Promise<number> {
   return (server.address() as AddressInfo).port;
 }
 
-/** A loopback port on which nothing listens. */
+/**
+ * A loopback port on which nothing listens, and which no other test will take while this process
+ * lives. It is below those that the system hands out, and the UDP port of that number reserves it.
+ */
 export async function freePort(): Promise<number> {
-  const server = createServer();
-  const port = await listen(server);
-  await once(server.close(), 'close');
-  return port;
+  for (let tries = 1; ; tries++) {
+    const port = randomInt(20_000, 32_768);
+    const reservation = createSocket('udp4').unref();
+    const server = createServer();
+    try {
+      await once(reservation.bind(port, '127.0.0.1'), 'listening');
+      await listen(server, port);
+      await once(server.close(), 'close');
+      return port;
+    } catch (error) {
+      reservation.close();
+      if (tries === 100) throw error;
+    }
+  }
 }
 
 export function tempFolder(name: string): string {

@@ -20,10 +20,7 @@ export interface RabbitMQ {
 
 /** Starts a private RabbitMQ, with a port mapper of its own, on free loopback ports. */
 export async function startRabbitMQ(): Promise<RabbitMQ> {
-  // Debian's wrapper in /usr/sbin insists on the system's own user and folders.
-  const program = requireProgram('rabbitmq-server', 'rabbitmq-server', () => [
-    '/usr/lib/rabbitmq/bin',
-  ]);
+  const program = requireProgram('rabbitmq-server');
   const folder = tempFolder('rabbitmq');
   const [port, mapperPort, nodePort] = await Promise.all([freePort(), freePort(), freePort()]);
   const env = {
@@ -45,7 +42,7 @@ export async function startRabbitMQ(): Promise<RabbitMQ> {
     RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS:
       '+sbwt none +sbwtdcpu none +sbwtdio none -rabbit dead_letter_worker_publisher_confirm_timeout 1000',
   };
-  const mapper = startDaemon(requireProgram('epmd', 'erlang-base'), [], { env });
+  const mapper = startDaemon(requireProgram('epmd'), [], { env });
 
   let daemon: Daemon;
   const server: RabbitMQ = {

@@ -27,8 +27,8 @@ export interface RedisOptions {
 
 /** Starts a private Redis, or a replica of one, on a free loopback port. */
 export async function startRedis(options: RedisOptions = {}): Promise<RedisServer> {
-  const program = requireProgram('redis-server', 'redis-server');
-  const cli = requireProgram('redis-cli', 'redis-tools');
+  const program = requireProgram('redis-server');
+  const cli = requireProgram('redis-cli');
   const folder = tempFolder('redis');
   const port = await freePort();
   const args = [

@@ -1,7 +1,10 @@
 import { readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import type { TestContext } from 'vitest';
+import { bundle } from '../../support/bundle.ts';
 import { type Daemon, startDaemon, tempFolder } from '../../support/process.ts';
+
+const WORKER = await bundle(new URL('worker.ts', import.meta.url));
 
 /** Worker processes on one queue. One that dies is replaced, as a supervisor would. */
 export function startFleet(
@@ -13,8 +16,7 @@ export function startFleet(
   const folder = tempFolder('fleet');
   const log = join(folder, 'handled');
   writeFileSync(log, '');
-  const script = join(import.meta.dirname, 'worker.ts');
-  const args = ['--import', 'tsx', script, ...where, log, JSON.stringify(options)];
+  const args = [WORKER, ...where, log, JSON.stringify(options)];
   const workers: Daemon[] = [];
   let running = true;
   const start = (at: number) => {
