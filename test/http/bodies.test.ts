@@ -217,6 +217,6 @@ describe('buffer', () => {
 
   test.each([204, 304, 999])('takes a %i', async (status) => {
     const server = await serve(answer(status));
-    expect((await createFetch()(server.url, { retry: { buffer: true } })).status).toBe(status);
+    expect((await createFetch(quick)(server.url, { retry: { buffer: true } })).status).toBe(status);
   });
 });

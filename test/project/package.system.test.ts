@@ -7,6 +7,7 @@ import {
   readFileSync,
   rmSync,
   statSync,
+  symlinkSync,
   writeFileSync,
 } from 'node:fs';
 import { join, resolve } from 'node:path';
@@ -16,6 +17,7 @@ import { tempFolder } from '../support/process.ts';
 import { brokenLinks, pages } from './pages.ts';
 
 const root = tempFolder('package');
+const JEST = join(root, 'jest/node_modules/jest/bin/jest.js');
 const tool = (name) => resolve('node_modules/.bin', name);
 const manifest = JSON.parse(readFileSync('package.json', 'utf8'));
 
@@ -26,7 +28,8 @@ async function run(cwd, program, ...args) {
   return stdout;
 }
 
-const install = (cwd, ...specs) => run(cwd, 'npm', 'install', '--no-audit', '--no-fund', ...specs);
+const install = (cwd, ...specs) =>
+  run(cwd, 'npm', 'install', '--no-audit', '--no-fund', '--prefer-offline', ...specs);
 
 const [imports, ...body] = /```ts\n(.*?)```/s
   .exec(readFileSync('README.md', 'utf8'))[1]
@@ -44,16 +47,22 @@ const REPORT = "console.log([stock, await response.text(), levels].join(' '));";
 const REPORTED = '6 shipped 1,2';
 const EXAMPLE = `${imports}${GIVEN}\nexport async function main() {${body.join('\n')}${REPORT}}\n`;
 
+async function copyOfProject(name) {
+  const copy = join(root, name);
+  const files = await run('.', 'git', 'ls-files', '--cached', '--others', '--exclude-standard');
+  for (const file of files.trim().split('\n')) cpSync(file, join(copy, file));
+  return copy;
+}
+
 let tarball: string;
 beforeAll(async () => {
-  // The build is already there, and other tests are using it.
-  tarball = join(
-    root,
-    (
-      await run('.', 'npm', 'pack', '--ignore-scripts', '--silent', '--pack-destination', root)
-    ).trim(),
-  );
+  // Packing builds again, and other tests are using this project's build.
+  const copy = await copyOfProject('packed');
+  symlinkSync(resolve('node_modules'), join(copy, 'node_modules'));
+  await run(copy, 'npm', 'pack', '--pack-destination', root);
+  tarball = join(root, `dasi-${manifest.version}.tgz`);
 });
+beforeAll(() => install(root, '--prefix', 'jest', 'jest@30.0.5'));
 afterAll(() => rmSync(root, { recursive: true, force: true }));
 
 test('the tarball is under 500 kB, and clean under publint and arethetypeswrong', async () => {
@@ -63,9 +72,7 @@ test('the tarball is under 500 kB, and clean under publint and arethetypeswrong'
 });
 
 async function gitUrl() {
-  const clone = join(root, 'repository');
-  const files = await run('.', 'git', 'ls-files', '--cached', '--others', '--exclude-standard');
-  for (const file of files.trim().split('\n')) cpSync(file, join(clone, file));
+  const clone = await copyOfProject('repository');
   await run(clone, 'git', 'init');
   await run(clone, 'git', 'add', '.');
   await run(
@@ -92,7 +99,8 @@ describe.each([
   /** Compiles the README's example for one kind of module, and gives the output's path. */
   async function compile(file, code) {
     writeFileSync(join(project, file), code);
-    await run(project, tool('tsc'), file, '--strict', '--module', 'nodenext', '--target', 'es2022');
+    const flags = '--strict --module nodenext --target es2022 --skipDefaultLibCheck';
+    await run(project, tool('tsc'), file, ...flags.split(' '));
     return file.replace(/ts$/, 'js');
   }
 
@@ -131,7 +139,6 @@ describe.each([
   });
 
   test("runs the README's example under Jest", async () => {
-    await install(project, 'jest@30.0.5');
     const example = await compile('under-jest.cts', EXAMPLE);
     writeFileSync(
       join(project, 'example.test.js'),
@@ -141,9 +148,7 @@ describe.each([
         expect(log).toHaveBeenCalledWith('${REPORTED}');
       });`,
     );
-    expect(JSON.parse(await node('node_modules/jest/bin/jest.js', '--json')).numPassedTests).toBe(
-      1,
-    );
+    expect(JSON.parse(await node(JEST, '--json')).numPassedTests).toBe(1);
   });
 });
 
