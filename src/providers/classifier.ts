@@ -4,6 +4,7 @@ import { diagnose } from '../classify/classify.ts';
 import { type ForeignError, findInCauses, matches } from '../classify/foreign.ts';
 
 import { enableScopes } from '../retry/scope.ts';
+import { FOR_WRITES } from '../retry/write.ts';
 
 enableScopes();
 
@@ -48,6 +49,7 @@ export function createClassifier(
     return after === undefined ? true : { after };
   };
   return Object.assign((error: unknown) => verdictOn(error, false), {
+    [FOR_WRITES]: true,
     idempotent: (error: unknown) => verdictOn(error, true),
   });
 }

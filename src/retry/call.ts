@@ -21,7 +21,7 @@ import { endOfTurn } from './order.ts';
 import type { Policy } from './policy.ts';
 import { enclosingScope, openScopes, owners, runIn, type Scope } from './scope.ts';
 import { runnerOf, type Task } from './task.ts';
-import { Write } from './write.ts';
+import { FOR_WRITES, Write } from './write.ts';
 
 /** Why a call may not go on, whatever its last failure was. */
 export type Interruption = 'aborted' | 'timeout' | Refusal;
@@ -157,6 +157,8 @@ export class Call<T = unknown> implements CallState {
   }
 
   succeed(value: T): T {
+    const { shouldRetry, idempotent } = this.policy;
+    if (shouldRetry && FOR_WRITES in shouldRetry && !idempotent) new Write('applied', this.parent);
     this.endAttempt();
     this.release(this.adapter.sample?.() ?? WELL);
     this.close();

@@ -1,5 +1,8 @@
 import { openScopes, type Scope, type WriteState } from './scope.ts';
 
+/** Marks a `shouldRetry` that is meant for an operation which must not happen twice. */
+export const FOR_WRITES: unique symbol = Symbol.for('dasi.1.forWrites');
+
 /** The record of one write, which keeps the scopes around it told of how it stands. */
 export class Write {
   state: WriteState;

@@ -1,6 +1,6 @@
 // Errors that no vendor's SDK made. Any of them can strike after the write has gone through.
 import { DynamoDBClient, ListTablesCommand } from '@aws-sdk/client-dynamodb';
-import { retry, retryInfo, TimeoutError } from 'dasi';
+import { retry, retryInfo, TimeoutError, withScope } from 'dasi';
 import { aws, cosmos, google, grpc, stripe, twilio } from 'dasi/providers';
 import { createVirtualClock } from 'dasi/testing';
 import fc from 'fast-check';
@@ -87,4 +87,27 @@ test('totalTimeout in mid-write is unsafe, though its cause is a refusal', async
   const error = await failureOf(clock.run(retry(write, options)));
   expect(error.cause).toBe(refusal);
   expect(retryInfo(error)).toMatchObject({ reason: 'unsafe', attempts: 2 });
+});
+
+test.for([
+  [stripe, 1],
+  [stripe.idempotent, 8],
+])(
+  'a write that succeeds is not repeated when a later step times out: %#',
+  async ([shouldRetry, times]) => {
+    const clock = createVirtualClock();
+    const charge = vi.fn();
+    const order = () => retry(charge, { clock, shouldRetry }).then(never);
+    await failureOf(clock.run(retry(order, { clock, attemptTimeout: 50 })));
+    expect(charge).toHaveBeenCalledTimes(times);
+  },
+);
+
+test("what follows a write may finish past its scope's deadline", async () => {
+  const clock = createVirtualClock();
+  const order = async () => {
+    await retry(() => 'charged', { clock, shouldRetry: stripe });
+    return retry(() => clock.sleep(100).then(() => 'saved'), { clock });
+  };
+  expect(await clock.run(withScope({ clock, timeout: 50 }, order))).toBe('saved');
 });
