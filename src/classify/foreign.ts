@@ -51,3 +51,13 @@ export function findInCauses<R>(
   }
   return undefined;
 }
+
+/** Clients quote URLs in their errors, and a URL's credentials and query may be secret. */
+export function withoutSecrets(text: string): string {
+  return text.replace(/(?<=:\/\/)\S+/g, (url) =>
+    // With a `?` before an `@`, there is no telling a password from a query.
+    /^[^?]*\?.*@/.test(url)
+      ? '***'
+      : url.replace(/^([^/:]*:.*|[^/]*)@/, '***@').replace(/\?.+/, '?***'),
+  );
+}

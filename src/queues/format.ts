@@ -1,6 +1,6 @@
 // What dasi leaves in a broker. Messages outlive deployments, so none of this may change its
 // meaning: docs/reference/stored-formats.md describes it.
-import { findInCauses, isObject } from '../classify/foreign.ts';
+import { findInCauses, isObject, withoutSecrets } from '../classify/foreign.ts';
 
 export const ATTEMPTS = 'dasi-attempts';
 export const WAITED = 'dasi-waited';
@@ -66,16 +66,6 @@ export function messageOf(error: unknown): string {
   } catch {
     return 'Unprintable error';
   }
-}
-
-/** Drivers quote URLs in their errors, and a URL's credentials and query may be secret. */
-function withoutSecrets(text: string): string {
-  return text.replace(/(?<=:\/\/)\S+/g, (url) =>
-    // With a `?` before an `@`, there is no telling a password from a query.
-    /^[^?]*\?.*@/.test(url)
-      ? '***'
-      : url.replace(/^([^/:]*:.*|[^/]*)@/, '***@').replace(/\?.+/, '?***'),
-  );
 }
 
 /** The message and code of an error and of each of its causes, less what has been said already. */

@@ -1,4 +1,4 @@
-import { findInCauses, isObject } from '../classify/foreign.ts';
+import { findInCauses, isObject, withoutSecrets } from '../classify/foreign.ts';
 import { statusOf } from '../classify/status.ts';
 import type { Call } from './call.ts';
 import type { ErrorSummary, FailureEvent } from './options.ts';
@@ -37,12 +37,12 @@ export function eventOf<E>(call: Call, own: E): FailureEvent & E {
 }
 
 function summarize(error: unknown): ErrorSummary {
-  if (!isObject(error)) return { message: String(error) };
+  if (!isObject(error)) return { message: withoutSecrets(String(error)) };
   const text = (value: unknown): string | undefined =>
     typeof value === 'string' || typeof value === 'number' ? `${value}` : undefined;
   return {
     name: text(error.name),
-    message: text(error.message) ?? '',
+    message: withoutSecrets(text(error.message) ?? ''),
     code: findInCauses(error, ({ code }) => text(code)),
     status: statusOf(error),
   };

@@ -79,6 +79,14 @@ test.each([
   expect(streams).toBe(times);
 });
 
+test('an event leaves out the query of a URL that the error quotes', async () => {
+  const server = await serve(drop, ok);
+  const lines = [];
+  const onRetry = (event) => lines.push(JSON.stringify(event));
+  await createFetch({ ...quick, onRetry, fetch: nodeFetch })(`${server.url}/a?token=secret`);
+  expect(lines).toEqual([expect.stringContaining(`${server.url}/a?*** failed`)]);
+});
+
 test('node-fetch can make the attempts, and its failed responses are closed', async () => {
   const endless = (response) => response.writeHead(503).write('busy');
   const server = await serve(endless, answer(429), drop, ok);
