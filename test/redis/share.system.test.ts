@@ -195,12 +195,12 @@ describe.each(['node-redis', 'ioredis'])('%s', (driver) => {
   test("a cost above a member's part still goes while Redis is away", async () => {
     const name = newName();
     const { client, proxy } = await openProxied(driver, server.port);
-    const members = times(3, () => member(client, name, { limit: 1, per: 100 }));
+    const members = times(3, () => member(client, name, { limit: 1, per: 400 }));
     await acquainted(name, 3);
     holdBack(proxy, 'request');
     const calls = members.map((each) => Promise.all(times(3, () => each.run(now))));
     for (const starts of await Promise.all(calls))
-      expect(starts[2] - starts[0]).toBeGreaterThan(500);
+      expect(starts[2] - starts[0]).toBeGreaterThan(2000);
   });
 
   test('a Redis that has lost its data is told again what was spent', async () => {
