@@ -92,9 +92,12 @@ async function cell(family: FamilyName, client: (typeof contenders)[string]): Pr
 const succeed = async (item: number): Promise<number> => item;
 
 async function cpuPerItem(job: (items: number[]) => Promise<unknown>): Promise<Figures> {
-  const items = Array.from({ length: 1_000_000 }, (_, index) => index);
-  await job(items.slice(0, 200_000));
-  return { 'CPU ns per item': ((await cpuTime(() => job(items))) * 1e6) / items.length };
+  const time = async (length: number): Promise<number> => {
+    const items = Array.from({ length }, (_, index) => index);
+    return ((await cpuTime(() => job(items))) * 1e6) / length;
+  };
+  await time(200_000);
+  return { 'CPU ns per item, of 1,000,000': await time(1e6), 'of 100,000': await time(1e5) };
 }
 
 function* upTo(count: number): Generator<number> {

@@ -79,6 +79,21 @@ export default {
       },
     },
     {
+      title: 'Success of a poll, and of a call that needs no hedge',
+      contenders: {
+        until: () => cpuPerCall(CALLS / 3, createRetrier({ until: Boolean }).wrap(succeed)),
+        'cockatiel, by result'() {
+          const policy = cockatiel.retry(
+            cockatiel.handleWhenResult((ready) => !ready),
+            { maxAttempts: 4 },
+          );
+          return cpuPerCall(CALLS / 3, () => policy.execute(succeed));
+        },
+        hedge: () =>
+          cpuPerCall(SLOW_CALLS, createRetrier({ hedge: true, idempotent: true }).wrap(succeed)),
+      },
+    },
+    {
       title: 'Success with attemptTimeout, signal read',
       contenders: {
         dasi() {

@@ -21,6 +21,12 @@ const RULES: Rules = /* @__PURE__ */ (() => ({
   attempt: FINITE_COUNT,
 }))();
 
+/** With a slot for `attempt`: on Node 20, adding it to each copy would cost six times the rest. */
+const BASE: Policy & { attempt: number | undefined } = /* @__PURE__ */ (() => ({
+  attempt: undefined,
+  ...DEFAULT_POLICY,
+}))();
+
 /**
  * What dasi would do about `error`, for code that does its waiting elsewhere, such as a job queue.
  *
@@ -29,7 +35,7 @@ const RULES: Rules = /* @__PURE__ */ (() => ({
  * if (decision.retry) await requeue(job, decision.delay);
  */
 export function decide(error: unknown, options: DecideOptions): Decision {
-  const policy = resolvePolicy<Policy & { attempt?: number }>(DEFAULT_POLICY, options, RULES);
+  const policy = resolvePolicy(BASE, options, RULES);
   const { attempt = NaN, shouldRetry, totalTimeout } = policy;
   check('attempt', policy.attempt, FINITE_COUNT);
 
