@@ -27,6 +27,9 @@ export interface Order {
   amount: number;
 }
 
+// A stack trace would have Node parse a source map, and keep megabytes that look like a leak.
+process.setSourceMapsEnabled(false);
+
 const settings: Settings = JSON.parse(process.argv[2] as string);
 
 const pool = new pg.Pool({
