@@ -3,7 +3,7 @@ import type { Visit } from './customers.ts';
 import type { Outcome, Usage } from './reports.ts';
 import type { Order, Settings } from './service.ts';
 
-/** Compiled code and the drivers' caches take this much to settle. */
+/** The drivers' caches take this much to settle. */
 const ALLOWANCES: Usage = { heap: 1.5e6, descriptors: 0, timers: 0 };
 /** Milliseconds that a busy machine may add to an answer, and put between a permit and its attempt. */
 const LAG = { answer: 3000, start: 100 };
@@ -55,11 +55,15 @@ export function checkRate(starts: number[], { rateLimit: { limit, per } }: Setti
   return shortest > per + LAG.start ? ['The shared limit was never reached'] : [];
 }
 
-/** Compares the service at rest halfway through, when it has warmed up, and at the end. */
+/**
+ * Compares the service at rest halfway through, when it has warmed up, and at the end. A leak stays,
+ * so the lower of the last two readings counts.
+ */
 export function checkFlat(usages: Usage[]): string[] {
-  const warm = usages[Math.floor((usages.length - 1) / 2)] as Usage;
-  const last = usages.at(-1) as Usage;
-  return (Object.keys(ALLOWANCES) as (keyof Usage)[])
-    .filter((key) => last[key] > warm[key] + ALLOWANCES[key])
-    .map((key) => `The service's ${key} grew from ${warm[key]} to ${last[key]}`);
+  const [warm, ...later] = usages.slice(Math.floor((usages.length - 1) / 2)) as [Usage, ...Usage[]];
+  return (Object.keys(ALLOWANCES) as (keyof Usage)[]).flatMap((key) => {
+    const last = Math.min(...later.slice(-2).map((usage) => usage[key]));
+    const hasGrown = last > warm[key] + ALLOWANCES[key];
+    return hasGrown ? [`The service's ${key} grew from ${warm[key]} to ${last}`] : [];
+  });
 }

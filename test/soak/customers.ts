@@ -1,7 +1,10 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 
-/** For each process. Together they ask for more than the shared limit allows. */
-const CUSTOMERS = 2;
+/**
+ * Each process's customers. Those who POST ask for more than the shared limit allows. The other only
+ * reads, so that no outage finds every request already past its first write.
+ */
+const METHODS = ['POST', 'POST', 'GET'];
 /** An answer that takes longer is taken never to come. */
 const PATIENCE = 120_000;
 
@@ -18,16 +21,16 @@ export class Customers {
   /** Keeps requests flowing to each of `urls` for as long as `work` takes. */
   async during(urls: string[], work: () => Promise<void>): Promise<void> {
     let flowing = true;
-    const flow = async (url: string): Promise<void> => {
-      while (flowing) await Promise.all([this.#visit(url), sleep(100)]);
+    const flow = async (url: string, method: string): Promise<void> => {
+      while (flowing) await Promise.all([this.#visit(url, method), sleep(100)]);
     };
-    const flows = urls.flatMap((url) => Array.from({ length: CUSTOMERS }, () => flow(url)));
+    const flows = urls.flatMap((url) => METHODS.map((method) => flow(url, method)));
     await Promise.all([work().finally(() => (flowing = false)), ...flows]);
   }
 
-  async #visit(url: string): Promise<void> {
+  async #visit(url: string, method: string): Promise<void> {
     const began = performance.now();
-    const status = await fetch(url, { method: 'POST', signal: AbortSignal.timeout(PATIENCE) }).then(
+    const status = await fetch(url, { method, signal: AbortSignal.timeout(PATIENCE) }).then(
       (response) => response.text().then(() => response.status),
       () => 0,
     );

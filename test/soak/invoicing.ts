@@ -44,7 +44,7 @@ export async function startInvoicing(
   }
 
   /** Gives the status: 504 if there was no price, and so no write. */
-  async function invoice(): Promise<number> {
+  async function answer(method: string | undefined): Promise<number> {
     const price = await fetchPrice(api).then(
       (response) => response.text(),
       () => undefined,
@@ -53,6 +53,7 @@ export async function startInvoicing(
       note('request timed out');
       return 504;
     }
+    if (method === 'GET') return 200;
     await audited('invoice', (id) =>
       transaction((manager) => manager.query('INSERT INTO invoices VALUES ($1)', [id])),
     );
@@ -63,7 +64,7 @@ export async function startInvoicing(
   const inScope = requestScope({ timeout: deadline });
   const server = createServer((request, response) =>
     inScope(request, response, async () => {
-      response.writeHead(await invoice().catch(() => 500)).end();
+      response.writeHead(await answer(request.method).catch(() => 500)).end();
     }),
   );
   return {

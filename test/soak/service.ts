@@ -1,6 +1,7 @@
 // The service under test: it charges each order, books it to its account, and sends a receipt.
 // It also serves invoices over HTTP.
 import { readdirSync } from 'node:fs';
+import { getHeapCodeStatistics } from 'node:v8';
 import { createFetch } from 'dasi/http';
 import { wrapPool } from 'dasi/postgres';
 import { consume } from 'dasi/rabbitmq';
@@ -100,8 +101,11 @@ process.once('SIGTERM', async () => {
 
 process.on('message', () => {
   (gc as () => void)();
+  // Compiled code goes on growing for many minutes, and is no leak.
+  const code = getHeapCodeStatistics();
+  const compiled = code.code_and_metadata_size + code.bytecode_and_metadata_size;
   const usage = {
-    heap: process.memoryUsage().heapUsed,
+    heap: process.memoryUsage().heapUsed - compiled,
     descriptors: readdirSync('/dev/fd').length,
     timers: process.getActiveResourcesInfo().filter((kind) => kind === 'Timeout').length,
   };
