@@ -34,6 +34,8 @@ export default defineConfig([
     dts: { oxc: true },
     hash: false,
     clean: false,
+    // No comment to mark where each source file begins.
+    inputOptions: { experimental: { attachDebugInfo: 'none' } },
     outputOptions: (options, format) => ({
       ...options,
       chunkFileNames: `chunks/[name].${format === 'cjs' ? 'cjs' : 'js'}`,

@@ -28,7 +28,7 @@ const browser = await launchChromium();
 try {
   const page = await browser.newPage({
     viewport: { width: 1000, height: 800 },
-    deviceScaleFactor: 1.5,
+    deviceScaleFactor: 1,
   });
   const rows = [];
   for (const [scenario, title] of Object.entries(ROWS)) {
@@ -54,7 +54,7 @@ try {
   await page.goto('about:blank');
   await page.setContent(`<main>${rows.join('')}</main>`);
   // The package carries it, and a PNG is five times as large.
-  await page.locator('main').screenshot({ path: image, type: 'webp', quality: 60 });
+  await page.locator('main').screenshot({ path: image, type: 'webp', quality: 75 });
 } finally {
   await browser.close();
   rmSync(folder, { recursive: true });
