@@ -80,8 +80,9 @@ function endsMysqlTransaction(error: unknown): boolean {
 }
 
 function textOf(statement: unknown): string {
-  const { text, sql } = Object(statement);
-  return [statement, text, sql].find((value) => typeof value === 'string') ?? '';
+  if (typeof statement === 'string') return statement;
+  const { text, sql = text } = Object(statement);
+  return typeof sql === 'string' ? sql : '';
 }
 
 /** Sends a statement, and tells `onAnswer` before the ORM, whether that takes a callback or a promise. */

@@ -19,7 +19,7 @@ import {
 import { Receipt } from './receipt.ts';
 
 /** Runs `work` in one of the ORM's transactions. */
-export type Begin<Tx> = (work: (tx: Tx) => Promise<Receipt>) => unknown;
+export type Begin<Tx> = (work: (tx: Tx) => Promise<unknown>) => unknown;
 
 /** The ORM's transactions whose attempts ended before the ORM had a connection for them. */
 export interface Backlog {
@@ -113,7 +113,7 @@ export class OrmRun<Tx, T> {
    * Never settles before the callback does, even once the attempt is over: the ORM would give the
    * connection back, and the callback's later statements would then commit by themselves.
    */
-  private async work(tx: Tx, callback: TransactionCallback<Tx, T>): Promise<Receipt> {
+  private async work(tx: Tx, callback: TransactionCallback<Tx, T>): Promise<Receipt | undefined> {
     const { attempt } = this;
     this.leaveBacklog();
     this.throwIfEnded();
@@ -144,9 +144,8 @@ export class OrmRun<Tx, T> {
     }
     this.phase = 'committing';
     attempt.write?.set('unknown');
-    const receipt = new Receipt();
-    if (hasNoHooks(tx)) this.receipt = receipt;
-    return receipt;
+    if (!this.observer && hasNoHooks(tx)) this.receipt = new Receipt();
+    return this.receipt;
   }
 
   /** postgres.js 3 would send its ROLLBACK over the next connection, and undo the rerun. */
