@@ -5,7 +5,7 @@ import type { GiveUpReason } from './options.ts';
 import type { Policy } from './policy.ts';
 
 /** The default of `maxRetryAfter`, in milliseconds. */
-export const MAX_RETRY_AFTER = 60_000;
+const MAX_RETRY_AFTER = 60_000;
 
 /** What follows a failure: wait `delay` milliseconds and try again, or give up for a reason. */
 export type Decision = { retry: true; delay: number } | { retry: false; reason: GiveUpReason };
@@ -52,6 +52,13 @@ function reasonToGiveUp(
     const remaining = Math.min(scheduleLength(policy, attempts, lastDelay), timeLeft);
     if (innerSchedule >= remaining) return 'nested';
   }
-  const longestHint = policy.maxRetryAfter ?? policy.totalTimeout ?? MAX_RETRY_AFTER;
-  return after > longestHint ? 'retry-after' : undefined;
+  return after > longestHint(policy) ? 'retry-after' : undefined;
+}
+
+/** The longest wait asked by a server that a call sits out, in milliseconds. */
+export function longestHint(policy: {
+  readonly maxRetryAfter?: number | undefined;
+  readonly totalTimeout?: number | undefined;
+}): number {
+  return policy.maxRetryAfter ?? policy.totalTimeout ?? MAX_RETRY_AFTER;
 }

@@ -10,21 +10,21 @@ import {
 } from '../retry/limiter.ts';
 import type { PacingOptions } from './options.ts';
 import { PATIENCE, SECOND, SHORTEST_GAP } from './pacing/constants.ts';
-import { type Attempt, Pace } from './pacing/pace.ts';
+import { type Attempt, type Backlog, Pace } from './pacing/pace.ts';
 import { fallbackWait, type Held, Patience } from './pacing/patience.ts';
 import { type Entry, Queue } from './queue.ts';
 
 /** While all is well, timings thin out to one attempt in this many: each costs a clock read. */
-const TIME_EVERY = 256;
+const TIME_EVERY = 1024;
 
 const MAX_QUEUED = 1_000_000;
 
-/** Calls in one lane give up in the order they came. Retries have four: a job's, then by failures. */
+/** Calls in one lane give up in the order they came. Retries have six: a job's, then by failures. */
 const JOBS = 0;
 const FALLBACKS = 1;
 const CALLS = 2;
 const RETRIES = 3;
-const LANES = 7;
+const LANES = 9;
 
 interface Waiter extends Held {
   readonly done: (result: Permit | Refusal) => void;
@@ -34,9 +34,9 @@ interface Waiter extends Held {
 }
 
 /** The one queue that every attempt passes. `Pace` says how fast it drains. */
-export class Pacer implements Limiter {
+export class Pacer implements Limiter, Backlog {
   queued = 0;
-  private queuedRetries = 0;
+  queuedRetries = 0;
   private readonly lanes = Array.from({ length: LANES }, () => new Queue<Waiter>());
   private readonly options: PacingOptions;
   private readonly clock: Clock;
@@ -148,11 +148,10 @@ export class Pacer implements Limiter {
   private release(attempt: Attempt | undefined, sample: Sample): boolean {
     const now = this.now();
     const { pace, patience, queued } = this;
-    const isFree = pace.end(now, attempt, sample, queued);
+    const isFree = pace.end(now, attempt, sample, this);
     patience.ended(now, sample);
     this.movedAt = now;
     if (sample.health === 'well') {
-      if (queued === this.queuedRetries) pace.relax(attempt, queued);
       this.mostUntimed = Math.min(this.mostUntimed + 1, TIME_EVERY);
     } else if (sample.health !== 'unknown') {
       this.mostUntimed = 0;
@@ -257,8 +256,7 @@ export class Pacer implements Limiter {
     for (;;) {
       const retry = this.oldestRetry();
       const retryAt = retry ? pace.retryAt() : Infinity;
-      const isPoorProbe = pace.wantsEvidence && (retry?.request.attempts ?? 0) > 1;
-      const defers = isPoorProbe && this.queued > this.queuedRetries;
+      const defers = this.queued > this.queuedRetries && pace.wantsFirstAttempt;
       const waiter = this.next(retryAt <= now && !defers ? retry : undefined);
       if (!waiter) return retryAt;
       const { request } = waiter;

@@ -1,9 +1,9 @@
 import type { Sample } from '../../retry/limiter.ts';
 import { Allowance } from './allowance.ts';
-import { Background } from './background.ts';
+import type { Sent } from './chance.ts';
 import { PATIENCE, RUN, SECOND, SHORTEST_GAP } from './constants.ts';
 import { Pause } from './pause.ts';
-import { Rate, type Sent } from './rate.ts';
+import { Rate } from './rate.ts';
 import { RetryBudget } from './retry-budget.ts';
 import { Window } from './window.ts';
 
@@ -19,6 +19,12 @@ export interface Attempt extends Sent {
 /** Where an attempt comes from: a call that has just asked, a job, or the queue. */
 export type Source = 'call' | 'job' | 'queue';
 
+/** The calls that are waiting, and how many of them for a retry. */
+export interface Backlog {
+  readonly queued: number;
+  readonly queuedRetries: number;
+}
+
 /** The pacing algorithm: from how attempts went, says when the next may go. */
 export class Pace {
   inFlight = 0;
@@ -29,13 +35,16 @@ export class Pace {
   /** A burst or a job is draining, so this client can choose how much it sends. */
   isBulk = false;
   private sent = 0;
+  private firstsSent = 0;
   private sentAt: number;
   /** The number of the last attempt that a ramp let go. */
   private rampEnd = 0;
-  /** Attempts in a row by calls that had failed twice already. */
-  private repeats = 0;
   private retries = 0;
-  private retriedAt = -Infinity;
+  private failuresInRow = 0;
+  /** A retry has failed since the last first attempt was sent. */
+  private hasRetryFailed = false;
+  /** When a call last got through after many failures. */
+  private rescuedAt = -Infinity;
   private readonly window = new Window();
   /** Each kind of refusal has a limit of its own, so that stray 503s do not blur a rate limit. */
   private readonly throttled: Rate;
@@ -47,8 +56,8 @@ export class Pace {
 
   constructor(now: number, random: () => number) {
     this.sentAt = now;
-    this.throttled = new Rate(now, new Background(false));
-    this.failing = new Rate(now, new Background(true));
+    this.throttled = new Rate(now, 'throttled');
+    this.failing = new Rate(now, 'failing');
     this.random = random;
   }
 
@@ -57,19 +66,27 @@ export class Pace {
     return this.window.isCut || this.throttled.isLimited || this.failing.isLimited;
   }
 
-  /** The next attempt is to show whether refusals go on, which a call that keeps failing cannot. */
-  get wantsEvidence(): boolean {
-    return (
-      (this.isBulk && this.repeats > 0) || this.throttled.refusals > 1 || this.failing.refusals > 1
-    );
+  /** The attempts a second, and in flight, to which that has brought it. They may be infinite. */
+  get limits(): { rate: number; concurrency: number } {
+    const [a, b] = [this.throttled.limits, this.failing.limits];
+    const window = this.window.isCut ? Math.max(Math.floor(this.window.size), 1) : Infinity;
+    return {
+      rate: SECOND * Math.min(a.rate, b.rate),
+      concurrency: Math.min(a.window, b.window, window),
+    };
+  }
+
+  /** The next attempt is to show how the dependency is, which a call that keeps failing cannot. */
+  get wantsFirstAttempt(): boolean {
+    const isTesting = this.throttled.isTesting || this.failing.isTesting;
+    return isTesting || this.sentAt < this.pause.until || (this.isBulk && this.hasRetryFailed);
   }
 
   /** How many attempts may be in flight without being timed or asking here. */
   calmLimit(now: number): number {
     const isCalm =
-      !this.window.isLimiting &&
-      this.throttled.isCalm &&
-      this.failing.isCalm &&
+      !this.window.isRamping &&
+      !this.isSlowed &&
       this.budget.isFull &&
       !this.allowance.isKnown &&
       now >= this.pause.until;
@@ -85,17 +102,17 @@ export class Pace {
 
   /** When a retry may go, if `readyAt` agrees. In bulk, retries only take first attempts' turns. */
   retryAt(): number {
-    return this.isBulk ? 0 : this.budget.readyAt(this.retries, this.sentAt, this.retriedAt);
+    return this.isBulk ? 0 : this.budget.readyAt(this.retries, this.sentAt);
   }
 
   /** When the next attempt may go. Any answer can make that sooner. */
   readyAt(now: number, isRetry: boolean, source: Source): number {
     const { inFlight, window } = this;
     const at = Math.max(
-      this.pause.readyAt(now, this.sentAt),
+      this.pause.readyAt(now, this.sentAt, this.isBulk),
       this.allowance.readyAt(now, this.sent, inFlight),
-      this.throttled.readyAt(inFlight),
-      this.failing.readyAt(inFlight),
+      this.throttled.readyAt(inFlight, isRetry),
+      this.failing.readyAt(inFlight, isRetry),
     );
     if (at > now) return at;
     // Retries are no burst: their own budget limits them.
@@ -116,25 +133,24 @@ export class Pace {
     return roomAt;
   }
 
-  /** Counts attempts that were sent without asking. */
-  count(now: number, attempts: number): void {
+  /** Counts attempts that have been sent. */
+  count(now: number, attempts: number, isRetry = false): void {
     this.sent += attempts;
-    this.throttled.sent(now, attempts, this.inFlight, this.late);
-    this.failing.sent(now, attempts, this.inFlight, this.late);
+    if (!isRetry) this.firstsSent += attempts;
+    this.throttled.sent(now, attempts, isRetry, this.inFlight, this.late);
+    this.failing.sent(now, attempts, isRetry, this.inFlight, this.late);
   }
 
   send(now: number, failures: number): Attempt {
     const beside = this.inFlight++;
-    this.count(now, 1);
+    this.count(now, 1, failures > 0);
     this.sentAt = now;
-    this.repeats = failures < 2 ? 0 : this.repeats + 1;
     if (this.window.isRamping) this.rampEnd = this.sent;
-    if (failures) {
-      this.retries++;
-      this.retriedAt = now;
-    }
+    if (failures) this.retries++;
+    else this.hasRetryFailed = false;
     this.unstarted++;
-    return { at: now, beside, number: this.sent, failures, hasStarted: false };
+    const { sent: number, firstsSent: place } = this;
+    return { at: now, beside, place, number, failures, hasStarted: false };
   }
 
   /** An attempt is timed from here, and not from when it was let go. */
@@ -149,24 +165,26 @@ export class Pace {
    * Learns from an attempt that has ended, which is `undefined` if it was not timed. Says whether
    * its failure is to be free: not to use up one of its call's attempts.
    */
-  end(now: number, attempt: Attempt | undefined, sample: Sample, queued: number): boolean {
+  end(now: number, attempt: Attempt | undefined, sample: Sample, backlog: Backlog): boolean {
     const { health, quota } = sample;
     const failures = attempt?.failures ?? 0;
     this.inFlight--;
     if (attempt && !attempt.hasStarted) this.unstarted--;
     if (failures) this.retries--;
     if (quota) this.allowance.read(now, attempt?.number ?? this.sent - this.inFlight, quota);
-    if (health === 'well') this.succeeded(now, attempt?.at, failures, queued);
+    if (health === 'well') this.succeeded(now, attempt, backlog);
     if (health === 'well' || health === 'unknown') return false;
+    this.failuresInRow++;
+    this.hasRetryFailed ||= failures > 0;
     const isOverload =
       health === 'timed-out' && this.window.timedOut(now, attempt?.at, this.inFlight);
-    const isRefusal = health !== 'timed-out' && this.refused(now, attempt, sample);
-    if (!isRefusal) this.budget.failed(now, failures, this.retries);
-    const isBacklog = queued > 0 || this.isBulk;
-    if (isBacklog && (isOverload || (isRefusal && health === 'throttled'))) return true;
+    const isRefusal = health !== 'timed-out' && this.refused(now, attempt, sample, backlog);
+    if (!isRefusal) this.budget.failed(now, !failures);
+    const isSearch = isOverload || (isRefusal && health === 'throttled');
+    if (isSearch && (this.isBulk || backlog.queued > 0)) return true;
     // These may be the call's own fault, and one that always fails must end.
-    const isTrouble = isBacklog && (this.rateFor(health).isLimited || this.budget.isDown);
-    return (isTrouble && failures < 2 * RUN) || (failures >= RUN && this.budget.takeSpare());
+    const isLimited = this.isBulk && this.rateFor(health).isLimited;
+    return failures < 2 * RUN && (isLimited || now < this.rescuedAt + PATIENCE);
   }
 
   /** Another process was told to wait. */
@@ -174,47 +192,54 @@ export class Pace {
     this.pause.begin(now, wait, false);
   }
 
-  /** An attempt has succeeded with no first attempt waiting. */
-  relax(attempt: Attempt | undefined, queued: number): void {
-    this.window.relax(this.inFlight);
-    if (queued) return;
-    this.throttled.relax();
-    this.failing.relax();
-    const isBurstInFlight = this.inFlight > 0 && (attempt?.number ?? Infinity) <= this.rampEnd;
-    this.isBulk &&= isBurstInFlight || this.throttled.isLimited || this.failing.isLimited;
-  }
-
-  private succeeded(
-    now: number,
-    sentAt: number | undefined,
-    failures: number,
-    queued: number,
-  ): void {
-    this.window.succeeded(now, sentAt, this.inFlight);
-    this.budget.succeeded(failures, this.inFlight + queued);
-    if (sentAt === undefined) return;
-    this.pause.succeeded(now, sentAt);
-    // Some servers ask for up to a minute whatever is left, and bulk has the time to find that out.
-    this.throttled.succeeded(sentAt, this.isBulk ? 2 * PATIENCE : SECOND);
+  private succeeded(now: number, attempt: Attempt | undefined, backlog: Backlog): void {
+    const { inFlight, throttled, failing } = this;
+    this.failuresInRow = 0;
+    this.window.succeeded(now, attempt?.at, inFlight);
+    this.budget.succeeded(!attempt?.failures, inFlight + backlog.queued);
+    if (attempt) {
+      if (attempt.failures > RUN) this.rescuedAt = now;
+      this.pause.succeeded(now, attempt.at);
+      throttled.succeeded(attempt.at, this.isBulk);
+      failing.succeeded(attempt.at, this.isBulk);
+    }
+    if (backlog.queued === backlog.queuedRetries) this.window.relax(inFlight);
+    if (backlog.queued) return;
+    throttled.relax();
+    failing.relax();
+    // Bulk is over once a new call gets through with no wait.
+    const isNewCall = !attempt || (!attempt.failures && attempt.number > this.rampEnd);
+    this.isBulk &&= !isNewCall || throttled.isLimited || failing.isLimited;
   }
 
   private rateFor(health: Sample['health']): Rate {
     return health === 'throttled' ? this.throttled : this.failing;
   }
 
-  private refused(now: number, attempt: Attempt | undefined, { health, after }: Sample): boolean {
-    if (health === 'failing' && !this.isBulk) return false;
+  private refused(
+    now: number,
+    attempt: Attempt | undefined,
+    { health, after = 0 }: Sample,
+    backlog: Backlog,
+  ): boolean {
+    const { inFlight, isBulk } = this;
+    if (health === 'failing' && !isBulk) return false;
     const rate = this.rateFor(health);
-    const failures = attempt?.failures ?? 0;
-    // A call that keeps failing says more about itself, unless a quota is spent or no other is left.
-    const isEvidence =
-      failures < (rate.isLimited && (this.isBulk || !after) ? 2 : 1) ||
-      (health === 'throttled' && rate.refusals > 1) ||
-      (this.isBulk && this.repeats > RUN && (health === 'throttled' || this.budget.hasSpares));
-    const sent = attempt ?? { at: now, beside: this.inFlight };
-    if (!isEvidence) rate.discount(this.inFlight);
-    const isLimit = isEvidence && rate.refused(now, sent, after ?? 0, this.random(), this.isBulk);
-    if (after && (isLimit || !failures)) this.pause.begin(now, after, rate.refusals >= RUN);
+    if (attempt?.failures && !this.trustsRetry(rate, attempt.failures, backlog)) return false;
+    const sent = attempt ?? { at: now, beside: inFlight, place: this.firstsSent };
+    const isLimit = rate.refused(now, { sent, after, inFlight, isBulk, draw: this.random() });
+    // Under a known limit, a lone refusal is tested before its wait is believed.
+    const isNews = isLimit || !(attempt?.failures || rate.isLimited);
+    if (after && isNews) this.pause.begin(now, after, rate.refusals >= RUN);
     return isLimit;
+  }
+
+  /** A retry's refusal may say more about its call than about the dependency. */
+  private trustsRetry(rate: Rate, failures: number, { queued, queuedRetries }: Backlog): boolean {
+    const hasNoStrays = rate.isLimited && rate.chance.isNil && failures <= 2;
+    if (queued > queuedRetries) return hasNoStrays;
+    // With only retries left, failures may all be their own; but a quota may be spent.
+    const isSpent = rate.refusals >= RUN || (this.isBulk && this.failuresInRow >= RUN);
+    return rate === this.throttled && (hasNoStrays || isSpent);
   }
 }

@@ -1,6 +1,6 @@
 import { scheduleLength } from '../../backoff/delay.ts';
 import type { Health } from '../../classify/diagnosis.ts';
-import { MAX_RETRY_AFTER } from '../../retry/decision.ts';
+import { longestHint } from '../../retry/decision.ts';
 import type { PermitRequest, Sample } from '../../retry/limiter.ts';
 import { LONGEST_GAP, PATIENCE, SECOND } from './constants.ts';
 import type { Pace } from './pace.ts';
@@ -105,7 +105,7 @@ export class Patience {
   /** The same, where it is the server's wait that holds it. */
   leftOfServerWait(now: number, { request, since }: Held, pace: Pace): number {
     const wait = pace.serverWait(now);
-    const { maxRetryAfter = MAX_RETRY_AFTER } = request.policy;
+    const maxRetryAfter = longestHint(request.policy);
     const left = maxRetryAfter - Math.min(this.awake(now) - since, now - wait.since);
     return wait.until - now > Math.max(left, 0) + SECOND ? left : Infinity;
   }

@@ -6,11 +6,11 @@ export class Pause {
   until = -Infinity;
   private liftedAt = -Infinity;
 
-  /** Each probe waits as long as the pause has lasted, and far longer once that is seconds. */
-  readyAt(now: number, sentAt: number): number {
+  /** Each probe waits as long as the pause has lasted, and in bulk far longer once that is seconds. */
+  readyAt(now: number, sentAt: number, isBulk: boolean): number {
     if (now >= this.until) return 0;
     const age = Math.max(sentAt - this.since, 0);
-    const gap = Math.max(SHORTEST_GAP, age, age ** 2 / LONGEST_GAP);
+    const gap = Math.max(SHORTEST_GAP, age, isBulk ? age ** 2 / LONGEST_GAP : 0);
     return Math.min(this.since + age + gap, this.until);
   }
 

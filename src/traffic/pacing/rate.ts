@@ -1,29 +1,21 @@
-import type { Background } from './background.ts';
-import { LONGEST_GAP, PATIENCE, RUN, SAMPLE, SHORTEST_GAP } from './constants.ts';
+import { Chance, type Sent } from './chance.ts';
+import { LONGEST_GAP, PATIENCE, RUN, SAMPLE, SECOND, SHORTEST_GAP } from './constants.ts';
 
 /** After a refusal, send at this part of what was being accepted, so that the server has slack. */
-const CUT = 0.93;
+const CUT = 0.95;
 
-/** The limits double in so many steps. Fewer find room sooner, and are refused more often. */
-const STEPS = 30;
+/** The limits double in so many milliseconds. Fewer find room sooner, and are refused more often. */
+const DOUBLING = 5000;
 
-/** The curve of that growth: flat near the limit that was found, and ever steeper beyond it. */
-const CURVE = 2.5;
-
-/** A step counts as the time since the last to this power, so that slow senders catch up. */
-const FAIRNESS = 0.6;
-
-/** Limits that have grown this much with nothing waiting are lifted. */
-const LIFT = 3;
-
-/** The fewest attempts each millisecond. Below it there are too few answers to learn from. */
-const LEAST_RATE = 1.5 / LONGEST_GAP;
-
-/** What is known of an attempt that was timed. */
-export interface Sent {
-  at: number;
-  /** Attempts that were in flight before it. */
-  readonly beside: number;
+/** A refusal, and what the pace knows around it. */
+export interface Refused {
+  readonly sent: Sent;
+  /** The wait that it asked for, or 0. */
+  readonly after: number;
+  readonly inFlight: number;
+  readonly isBulk: boolean;
+  /** A random number from 0 to 1. */
+  readonly draw: number;
 }
 
 /**
@@ -33,28 +25,27 @@ export interface Sent {
 export class Rate {
   /** Probes refused in a row, with the refusal that began them. */
   refusals = 0;
-  private readonly background: Background;
-  /** Attempts each millisecond. */
+  readonly chance: Chance;
+  /** Attempts each millisecond, and in flight, as they were found. */
   private rate = Infinity;
   private window = Infinity;
-  private steps = 0;
-  /** What the latest attempt added to `steps`. A refusal takes it back, so only successes count. */
-  private step = 0;
-  /** When the first of the waits that the refusals asked for runs out. */
-  private hintEnd = 0;
+  /** The milliseconds of sending for which those have grown. */
+  private grown = 0;
   /** Attempts not refused since `since`. Those in flight count, as refusals come back sooner. */
   private accepted = 0;
   private since: number;
   private sentAt = 0;
   private nextAt = 0;
-  /** The wait after the latest refusal. */
+  /** The wait after the latest refusal, and when the shortest one that the server asked for ends. */
   private wait = { until: 0, roundTrip: 0 };
-  /** When the first attempt after that wait was sent, and how many have been since. */
-  private probeAt = 0;
-  private sinceWait = 0;
+  private hintEnd = 0;
+  /** The first attempt after that wait, once it is sent, and the count before it. */
+  private probe: { at: number; accepted: number } | undefined;
+  /** First attempts still to be sent at once, to see whether a lone refusal was chance. */
+  private readonly trial = { left: 0, endedAt: -Infinity };
 
-  constructor(now: number, background: Background) {
-    this.background = background;
+  constructor(now: number, kind: 'throttled' | 'failing') {
+    this.chance = new Chance(kind);
     this.since = now;
   }
 
@@ -62,19 +53,26 @@ export class Rate {
     return this.rate < Infinity;
   }
 
-  get isCalm(): boolean {
-    return !this.isLimited && this.background.isCalm;
+  /** The next attempt is to show whether refusals go on. */
+  get isTesting(): boolean {
+    return this.isLimited && (!this.probe || this.trial.left > 0);
   }
 
+  /** Attempts each millisecond, and in flight, that may be sent now. */
+  get limits(): { rate: number; window: number } {
+    const { gain } = this;
+    return { rate: this.rate * gain, window: Math.max(Math.round(this.window * gain), 1) };
+  }
+
+  /** Flat near the limit that was found, and exponential beyond it, up to a millionfold. */
   private get gain(): number {
-    return CUT + (this.steps / STEPS) ** CURVE;
+    return Math.min(CUT - 1 + Math.cosh((Math.acosh(2) * this.grown) / DOUBLING), 1e6);
   }
 
-  readyAt(inFlight: number): number {
-    if (!this.isLimited) return 0;
-    const isFull = inFlight + 1 > Math.max(this.window * this.gain + 0.75, 1);
+  readyAt(inFlight: number, isRetry: boolean): number {
+    if (!this.isLimited || (this.trial.left && !isRetry)) return 0;
     // What is in flight may be waiting for what is held, as when calls are nested.
-    return isFull ? this.sentAt + PATIENCE : this.nextAt;
+    return inFlight >= this.limits.window ? this.sentAt + PATIENCE : this.nextAt;
   }
 
   /** A burst has begun, and the quiet time before it says nothing about the limit. */
@@ -84,111 +82,110 @@ export class Rate {
     this.accepted = inFlight;
   }
 
-  sent(now: number, count: number, inFlight: number, late: number): void {
-    this.accepted += count;
-    this.background.sent(count, inFlight, this.isLimited);
-    if (this.isLimited) this.space(now, late);
-    else if (this.accepted > SAMPLE / 2 + 2 * inFlight && now - this.since > LONGEST_GAP) {
-      this.forget(now, this.accepted / 2);
+  /** `late` is by how much the timer that let them go was overdue. */
+  sent(now: number, count: number, isRetry: boolean, inFlight: number, late: number): void {
+    if (!isRetry) this.chance.sent(count);
+    if (this.isLimited) this.space(now, isRetry, late);
+    else if (this.accepted > SAMPLE + 2 * inFlight && now - this.since > LONGEST_GAP) {
+      this.forget(now, this.accepted, 1 / 2);
     }
+    this.accepted += count;
     this.sentAt = now;
   }
 
-  /** Whether the refusal was taken as a sign of a limit. `after` is the wait it asked for, or 0. */
-  refused(now: number, sent: Sent, after: number, draw: number, isBulk: boolean): boolean {
-    this.steps = Math.max(this.steps - this.step, 0);
-    if (this.background.excuses(sent.at, this.isLimited, isBulk)) return false;
-    this.accepted = Math.max(this.accepted - 1, 1);
-    this.hintEnd = Math.min(this.isLimited ? this.hintEnd : Infinity, now + after);
+  /** Whether the refusal was taken as a sign of a limit. */
+  refused(now: number, refusal: Refused): boolean {
+    const { sent, after } = refusal;
+    const { probe, wait, isLimited } = this;
     // Attempts that were sent before the wait only correct the count.
-    if (!this.isLimited || (this.sinceWait > 0 && sent.at >= this.wait.until)) {
-      if (!this.isLimited) this.begin(now, isBulk);
-      else if (sent.at <= this.probeAt + this.wait.roundTrip / 2)
-        this.background.probeRefused(++this.refusals);
-      else if (!this.cut(now, isBulk)) return false;
-      if (this.refusals === 1) this.window = Math.max(sent.beside, 1);
-      // Steady traffic probes well within a wait, to see whether it is meant for every call.
-      this.waitForProbe(now, now - sent.at, (after || Infinity) / (isBulk ? 1 : RUN), draw);
-    }
-    this.rate = Math.max(this.accepted / Math.max(this.wait.until - this.since, 1), LEAST_RATE);
-    this.steps = 0;
+    const isStale = isLimited && (!probe || sent.at < wait.until);
+    const isProbe = isLimited && !!probe && sent.at <= probe.at + wait.roundTrip / 2;
+    if (!isStale && !isProbe && !this.cut(now, refusal)) return false;
+    this.accepted = Math.max(this.accepted - 1, 1);
+    this.hintEnd = Math.min(this.hintEnd, now + after);
+    if (!isStale) this.waitForProbe(now, refusal);
+    // Below two in the longest gap there are too few answers to learn from.
+    this.rate = Math.max(
+      this.accepted / Math.max(this.wait.until - this.since, 1),
+      2 / LONGEST_GAP,
+    );
+    this.grown = 0;
     return true;
   }
 
-  /** Takes back an attempt whose refusal says nothing about the limit. */
-  discount(inFlight: number): void {
-    this.steps = Math.max(this.steps - this.step, 0);
-    this.accepted = Math.max(this.accepted - 1, 1);
-    this.background.sent(-1, inFlight, this.isLimited);
-  }
-
-  /** A success `margin` before every wait has run out shows that they concern one tenant only. */
-  succeeded(sentAt: number, margin: number): void {
+  /** A success well before every wait has run out shows that they concern one tenant only. */
+  succeeded(sentAt: number, isBulk: boolean): void {
+    this.chance.succeeded();
+    // Some servers ask for up to a minute whatever is left, and bulk has the time to find that out.
+    const margin = isBulk ? 2 * PATIENCE : SECOND;
     if (!this.isLimited || sentAt < this.wait.until || sentAt > this.hintEnd - margin) return;
-    this.background.raise();
+    this.chance.suspect(true);
     this.lift();
   }
 
-  /** Nothing is waiting. */
+  /** Nothing is waiting, so limits that have more than doubled are lifted. */
   relax(): void {
-    if (this.isLimited && this.gain > LIFT) this.lift();
+    if (this.isLimited && this.grown > DOUBLING + SECOND) this.lift();
   }
 
   private lift(): void {
     this.rate = this.window = Infinity;
-    this.refusals = 0;
+    this.refusals = this.trial.left = 0;
   }
 
-  private space(now: number, late: number): void {
-    const idle = now - this.sentAt;
+  private space(now: number, isRetry: boolean, late: number): void {
+    const { trial } = this;
     const gap = 1 / (this.rate * this.gain);
-    this.step = (Math.min(Math.max(idle, gap), LONGEST_GAP) / SHORTEST_GAP) ** FAIRNESS;
-    if (this.sinceWait > 0) this.steps += this.step;
-    if (this.sinceWait > 0 && idle >= PATIENCE) this.window = Infinity;
-    // Timers fire late, so a little lost time may be made up.
-    this.nextAt = Math.max(this.nextAt, now - Math.max(gap, late + 2)) + gap;
-    if (this.sinceWait++ > 0) return;
-    this.probeAt = now;
-    this.nextAt = now + gap;
+    const idle = now - this.sentAt;
+    if (trial.left && !isRetry) {
+      trial.left--;
+      trial.endedAt = now;
+    }
+    if (this.probe) {
+      this.grown += Math.min(idle, LONGEST_GAP);
+      if (idle >= PATIENCE) this.window = Infinity;
+      // Timers fire late, so a little lost time may be made up.
+      this.nextAt = Math.max(this.nextAt, now - Math.max(gap, late + 2)) + gap;
+    } else {
+      this.probe = { at: now, accepted: this.accepted };
+      this.nextAt = now + gap;
+    }
   }
 
-  private begin(now: number, isBulk: boolean): void {
-    const rate = Math.max(this.accepted, RUN) / Math.max(now - this.since, RUN * SHORTEST_GAP);
-    this.background.beginTrials(now, rate, isBulk);
-    this.refusals = 1;
+  /** Begins a new estimate, mostly from what followed the last probe, unless chance explains it. */
+  private cut(now: number, { sent, inFlight, isBulk }: Refused): boolean {
+    const { chance, trial, probe, isLimited } = this;
+    const run = chance.refused(now, sent, inFlight, isLimited ? this.wait.until : undefined);
+    if (!run) {
+      if (!isLimited || trial.left || sent.at <= trial.endedAt) return false;
+      trial.left = chance.trialSize;
+      // If this is chance, so may the limit have been. If it is not, the next cut takes this back.
+      if (!isBulk) this.grown += SECOND;
+      return false;
+    }
+    // Sending less than was accepted has not helped. Steady traffic has more to lose, and always doubts.
+    if (isLimited && (this.gain < 1 || !isBulk)) chance.suspect(false);
+    if (isLimited && probe) this.forget(probe.at, probe.accepted, 1 / RUN);
+    this.accepted -= run.length - 1;
+    this.window = Math.max(Math.min(...run.map(({ beside }) => beside)), 1);
+    this.hintEnd = Infinity;
+    this.refusals = trial.left = 0;
+    return true;
   }
 
-  /** Begins a new estimate, mostly from what followed the last probe. False if it is undone. */
-  private cut(now: number, isBulk: boolean): boolean {
-    const recent = this.sinceWait - 1;
-    this.accepted = Math.max(this.accepted - recent, 0);
-    this.forget(this.probeAt, this.accepted / RUN);
-    this.accepted += recent;
-    this.window = Infinity;
-    this.steps = 0;
-    const earlier = this.background.judgeCut(now, isBulk);
-    this.refusals = earlier === undefined ? 1 : 0;
-    if (earlier === undefined) return true;
-    this.rate = earlier;
-    this.since = now - this.accepted / earlier;
-    this.nextAt = now;
-    return false;
+  /** Waits about one gap longer for each probe that is refused, but not past the server's word. */
+  private waitForProbe(now: number, { sent, after, isBulk, draw }: Refused): void {
+    const gap = Math.max((now - this.since) / this.accepted, this.refusals ? SHORTEST_GAP : 0);
+    // Steady traffic probes well within a wait, to see whether it is meant for every call.
+    const longest = now < this.hintEnd ? Math.min(after, isBulk ? Infinity : SECOND) : Infinity;
+    this.nextAt = now + Math.min(gap * ++this.refusals * (1 + draw), LONGEST_GAP, longest);
+    this.wait = { until: this.nextAt, roundTrip: now - sent.at };
+    this.probe = undefined;
   }
 
-  /** Waits two gaps longer for each probe that is refused. */
-  private waitForProbe(now: number, roundTrip: number, longest: number, draw: number): void {
-    const gap = Math.max(
-      (now - this.since) / this.accepted,
-      this.refusals > 1 ? SHORTEST_GAP / RUN : 0,
-    );
-    this.nextAt = now + Math.min(gap * this.refusals * (1.5 + draw), LONGEST_GAP, longest);
-    this.wait = { until: this.nextAt, roundTrip };
-    this.sinceWait = 0;
-  }
-
-  /** Scales the count that ended at `end` down to `keep` attempts, at the same rate. */
-  private forget(end: number, keep: number): void {
-    this.since = this.accepted ? end - ((end - this.since) * keep) / this.accepted : end;
-    this.accepted = keep;
+  /** Keeps only a `part` of the `count` that ended at `end`, at the same rate. */
+  private forget(end: number, count: number, part: number): void {
+    this.since = end - (end - this.since) * part;
+    this.accepted -= count * (1 - part);
   }
 }

@@ -1,51 +1,40 @@
-import { PATIENCE, SECOND, SHORTEST_GAP } from './constants.ts';
+import { PATIENCE, RUN, SAMPLE, SECOND, SHORTEST_GAP } from './constants.ts';
 
-/** So many calls at once are a burst. Doubled five times, they are the 1,000 that are promised. */
-const BURST = 32;
+/** So many calls at once are a burst. Any fewer could not ramp up to 1,000 in six steps. */
+const BURST = 24;
 
 /** "At once", in milliseconds. Starting a real request takes a fraction of one. */
 const AT_ONCE = 10;
 
-/** A reply so many times slower than usual, or a timeout so few times slower, shows a queue. */
-const SLOW = 3;
+/** The window of a job that has just begun, and the replies over which their time is averaged. */
+const FEW = BURST / 3;
 
-/** A reply within so many times the fastest met no queue, however near the timeout it is. */
-const NEAR = 1.4;
-
-/** After timeouts, what a prompt reply adds to the window, what a slow one takes, and its least. */
-const STEP = 0.5;
+/** After a timeout, what a prompt reply adds and a slow one takes. More would swing too widely. */
+const STEP = { up: 0.75, down: 0.6 };
 
 /** Limits the attempts in flight, during a burst and after timeouts. */
 export class Window {
   /** While nothing is limited, the number in flight at which to look for a burst. */
-  size = BURST / 4;
+  size = FEW;
   isRamping = false;
   /** How long an attempt took to time out, while the window is cut. */
-  private timeout: number | undefined;
+  private timeout = Infinity;
   private grownAt = -Infinity;
-  private cutAt = -Infinity;
   private repliedAt = -Infinity;
   /** The latest attempt's duration, whatever became of it. */
   private took = 0;
-  private fastest = Infinity;
+  /** The running mean of reply times, and its lowest value: the time with no queue. */
+  private readonly latency = { count: 0, mean: 0, usual: Infinity };
   /** When the newest attempt was sent that came back promptly. */
   private promptAt = -Infinity;
-  private latestTimeout = 0;
-  /** The mean of the first replies, which met no queue of this client's making. */
-  private readonly usual = { latency: 0, count: 0 };
-  private slowInRow = 0;
-  private timeoutsInRow = 0;
+  private isQueueing = false;
 
   get isCut(): boolean {
-    return this.timeout !== undefined;
+    return this.timeout < Infinity;
   }
 
   get isLimiting(): boolean {
     return this.isRamping || this.isCut;
-  }
-
-  private get isQueueing(): boolean {
-    return this.slowInRow >= BURST / 2;
   }
 
   /** When one more attempt may start. `isBacklog` if it is known not to be steady traffic. */
@@ -53,99 +42,82 @@ export class Window {
     // A window under 1 rests between attempts: one from each of many processes can be too much.
     if (!inFlight && this.size < 1) return this.repliedAt + this.took * (1 / this.size - 1);
     if (inFlight < Math.floor(this.size)) return 0;
-    if (this.timeout !== undefined) {
+    if (this.isCut) {
       // What is in flight may be waiting for what is held, as when calls are nested.
       const stuckAt = this.repliedAt + Math.max(2 * this.timeout, PATIENCE);
       if (now < stuckAt) return stuckAt;
-      this.uncut();
+      this.timeout = Infinity;
     }
     if (this.isRamping) return this.growInSilence(now);
-    if (isBacklog || now - this.grownAt < AT_ONCE) {
-      this.isRamping = true;
-      this.grownAt = now + SECOND;
-      return this.grownAt + SHORTEST_GAP;
-    }
-    this.size = inFlight + BURST * 0.75;
-    this.grownAt = now;
+    this.isRamping = isBacklog || now - this.grownAt < AT_ONCE;
+    this.grownAt = this.isRamping ? now + SECOND : now;
+    if (this.isRamping) return this.grownAt + SHORTEST_GAP;
+    this.size = inFlight + BURST - FEW;
     return now;
   }
 
   succeeded(now: number, sentAt: number | undefined, inFlight: number): void {
-    this.timeoutsInRow = 0;
     this.repliedAt = now;
-    if (sentAt !== undefined) this.measure(sentAt, now - sentAt);
-    if (this.timeout === undefined) {
-      if (this.isRamping && !this.isQueueing && inFlight + 1 >= this.size / 2) this.size++;
-    } else if (sentAt !== undefined) {
-      this.steer(sentAt, now - sentAt, this.timeout, inFlight);
+    if (sentAt === undefined) return;
+    this.measure(now - sentAt);
+    const isPrompt = this.took <= this.promptWithin();
+    if (isPrompt) this.promptAt = Math.max(this.promptAt, sentAt);
+    // In a queue, a later attempt would not have come back first.
+    this.isQueueing = !isPrompt && this.promptAt <= sentAt;
+    if (!this.isLimiting) return;
+    if (!this.isQueueing) {
+      if (this.size < 2 * inFlight + BURST) this.size += this.isCut ? STEP.up : 1;
+    } else if (this.isCut) {
+      this.size = Math.max(this.size - STEP.down, STEP.down);
+    } else {
+      // Replies may have slowed for another reason, so a few more go each round trip.
+      this.size += RUN / this.size;
     }
   }
 
-  /** Whether the timeout was taken as a sign of overload. */
+  /** Whether the timeout was taken as a sign of overload. `sentAt` is unknown if it was not timed. */
   timedOut(now: number, sentAt: number | undefined, inFlight: number): boolean {
     this.repliedAt = now;
-    if (sentAt === undefined) {
-      if (++this.timeoutsInRow < 2) return false;
-      this.timeout ??= PATIENCE;
-    } else {
-      // A queue grows and shrinks slowly, so a prompt reply about then shows that there was none.
-      const isOvertaken = this.promptAt > sentAt - (this.isCut ? 2 * (now - sentAt) : 0);
-      this.took = this.latestTimeout = now - sentAt;
-      if (isOvertaken || (++this.timeoutsInRow < 2 && !this.isCut)) return false;
-      this.timeout = now - sentAt;
-    }
-    const isNews = this.cutAt <= (sentAt ?? -Infinity);
-    if (isNews) this.cutAt = now;
-    this.size = Math.max(isNews ? Math.min(this.size, inFlight + 1) / 2 : this.size - 1, STEP);
+    if (sentAt !== undefined) this.took = now - sentAt;
+    if (this.promptAt > (sentAt ?? Infinity)) return false;
+    // Its place is not filled again. The first timeout may be a stray, and only sets the window.
+    const size = this.isCut ? this.size - 1 : Infinity;
+    this.size = Math.max(Math.min(size, inFlight + 1), STEP.down);
+    this.timeout = sentAt === undefined ? Math.min(this.timeout, PATIENCE) : this.took;
     return true;
   }
 
   /** Nothing is waiting, so the ramp is over, and a window with room to spare is lifted. */
   relax(inFlight: number): void {
     this.isRamping = false;
-    if (this.isCut && this.size >= 2 * inFlight + BURST) this.uncut();
-  }
-
-  private uncut(): void {
-    this.timeout = undefined;
-    this.cutAt = -Infinity;
+    if (this.size >= 2 * inFlight + BURST) this.timeout = Infinity;
   }
 
   /** Without prompt replies to go by, the window a little more than doubles each second. */
   private growInSilence(now: number): number {
-    const needsSilence = this.fastest < SECOND || this.size > BURST ** 2 || this.isQueueing;
-    const silentAt = needsSilence ? this.repliedAt + Math.max(2 * this.took, SECOND) : 0;
+    const isSlowStart = this.latency.usual >= SECOND && this.size < 1000 && !this.isQueueing;
+    const silentAt = isSlowStart ? 0 : this.repliedAt + Math.max(2 * this.took, SECOND);
     const dueAt = Math.max(this.grownAt + SHORTEST_GAP, silentAt);
     if (now < dueAt) return dueAt;
-    this.size = Math.max(this.size * 1.08, Math.floor(this.size) + 1);
+    // Small steps, so that a refusal can stop them.
+    this.size = Math.max(1.085 * this.size, this.size + 1);
     this.grownAt = now;
     return now;
   }
 
-  private measure(sentAt: number, latency: number): void {
-    const { usual } = this;
-    if (usual.count < BURST) usual.latency += (latency - usual.latency) / ++usual.count;
-    this.took = latency;
-    this.fastest = Math.min(this.fastest, latency);
-    if (latency <= this.promptWithin(this.latestTimeout))
-      this.promptAt = Math.max(this.promptAt, sentAt);
-    this.slowInRow = latency > Math.max(SLOW * usual.latency, SECOND) ? this.slowInRow + 1 : 0;
+  private measure(took: number): void {
+    const { latency } = this;
+    this.took = took;
+    latency.mean += (took - latency.mean) / Math.min(++latency.count, FEW);
+    if (latency.count <= FEW || latency.mean < latency.usual) latency.usual = latency.mean;
+    // Sending less has not made replies faster, so this is their new speed.
+    else if (this.size <= 1) latency.usual += (latency.mean - latency.usual) / SAMPLE;
   }
 
   /** The slowest reply that shows no queue. */
-  private promptWithin(timeout: number): number {
-    return Math.max(this.fastest + (timeout - this.fastest) / SLOW, NEAR * this.fastest);
-  }
-
-  private steer(sentAt: number, latency: number, timeout: number, inFlight: number): void {
-    if (latency <= this.promptWithin(timeout)) {
-      if (this.size < 2 * inFlight + BURST) this.size += STEP;
-      return;
-    }
-    // In a queue, a later attempt would not have come back first.
-    if (this.promptAt > sentAt) return;
-    // Sending less has not made replies faster, so this is their new speed.
-    if (this.size <= 1) this.fastest += (latency - this.fastest) / BURST;
-    this.size = Math.max(this.size - STEP, STEP);
+  private promptWithin(): number {
+    const { usual } = this.latency;
+    if (!this.isCut) return 2 * usual + SHORTEST_GAP / 2;
+    return usual + Math.max(this.timeout - usual, 0) / 4;
   }
 }
