@@ -71,6 +71,10 @@ export class Pacer implements Limiter, Backlog {
     this.pace = new Pace(0, random);
   }
 
+  get hasFirstAttempts(): boolean {
+    return this.queued > this.queuedRetries;
+  }
+
   acquire(request: PermitRequest): Permit | Refusal | Wait<Permit | Refusal> {
     return (request.attempts ? undefined : this.tryAcquire()) ?? this.admit(request);
   }
@@ -119,13 +123,16 @@ export class Pacer implements Limiter, Backlog {
   private admit(request: PermitRequest): Permit | Refusal | Wait<Permit | Refusal> {
     const now = this.now();
     const { pace } = this;
-    const isRetry = failuresOf(request) > 0;
+    const failures = failuresOf(request);
+    const isRetry = failures > 0;
+    if (failures === pace.warmUp.wanted(!isRetry || this.hasFirstAttempts))
+      return this.grant(now, request, 'unheld');
     let at = Infinity;
     if (this.queued === (isRetry ? 0 : this.queuedRetries)) {
       at = isRetry ? pace.retryAt() : now;
       if (at <= now) at = pace.readyAt(now, isRetry, request.policy.job ? 'job' : 'call');
     }
-    if (at <= now) return this.grant(now, request, false);
+    if (at <= now) return this.grant(now, request);
     this.calmLimit = 0;
     if (this.queued >= (this.options.maxQueued ?? MAX_QUEUED) && !request.policy.job) {
       return isRetry ? 'paced' : 'queue-full';
@@ -133,10 +140,10 @@ export class Pacer implements Limiter, Backlog {
     return (done) => this.join(now, at, request, done);
   }
 
-  private grant(now: number, request: PermitRequest, isLast: boolean): Permit {
-    const attempt = this.pace.send(now, failuresOf(request));
+  private grant(now: number, request: PermitRequest, kind?: 'unheld' | 'last'): Permit {
+    const attempt = this.pace.send(now, failuresOf(request), kind === 'unheld');
     return {
-      isLast,
+      isLast: kind === 'last',
       started: () => {
         this.movedAt = this.now();
         this.pace.start(this.movedAt, attempt);
@@ -219,7 +226,7 @@ export class Pacer implements Limiter, Backlog {
     const { request, since, done } = this.leave(waiter);
     const isWorthTrying = request.attempts > 0 && this.patience.succeededAt >= since;
     const isFree = isWorthTrying && !this.pace.isSlowed && this.pace.serverWait(now).until <= now;
-    done(isFree ? this.grant(now, request, true) : 'paced');
+    done(isFree ? this.grant(now, request, 'last') : 'paced');
   }
 
   private drain(now: number): void {
@@ -255,16 +262,26 @@ export class Pacer implements Limiter, Backlog {
     const { pace } = this;
     for (;;) {
       const retry = this.oldestRetry();
+      const wanted = pace.warmUp.wanted(this.hasFirstAttempts);
+      const unheld = wanted ? retry : this.next(undefined);
+      if (unheld && failuresOf(unheld.request) === wanted) {
+        this.send(now, unheld, 'unheld');
+        continue;
+      }
       const retryAt = retry ? pace.retryAt() : Infinity;
-      const defers = this.queued > this.queuedRetries && pace.wantsFirstAttempt;
+      const defers = this.hasFirstAttempts && pace.wantsFirstAttempt;
       const waiter = this.next(retryAt <= now && !defers ? retry : undefined);
       if (!waiter) return retryAt;
       const { request } = waiter;
       const at = pace.readyAt(now, failuresOf(request) > 0, request.policy.job ? 'job' : 'queue');
       if (at > now) return at;
-      this.patience.changed(now, -1, false);
-      this.leave(waiter).done(this.grant(now, request, false));
+      this.send(now, waiter);
     }
+  }
+
+  private send(now: number, waiter: Waiter, kind?: 'unheld'): void {
+    this.patience.changed(now, -1, false);
+    this.leave(waiter).done(this.grant(now, waiter.request, kind));
   }
 
   /** Those with the fewest attempts go first, so that hopeless calls cannot starve the rest. */

@@ -4,7 +4,7 @@ import { RUN, SAMPLE } from './constants.ts';
 const UNLIKELY = 0.001;
 
 /** Until a limit is found, the share that is put down to chance. A 503 seldom means a limit. */
-const PRIOR = { throttled: 0.05, failing: 0.6 };
+const PRIOR = { throttled: 0.025, failing: 0.6 };
 
 /** What is known of an attempt that was timed. */
 export interface Sent {
@@ -30,9 +30,9 @@ export class Chance {
     this.prior = PRIOR[kind];
   }
 
-  /** Nothing is being refused by chance, so one refusal shows a known limit. */
+  /** No refusal has lately been shown to be chance, though some may be suspected. */
   get isNil(): boolean {
-    return this.share <= UNLIKELY;
+    return this.share < 0.5 / SAMPLE;
   }
 
   /** So many attempts, sent at once, get a run of refusals from a known limit that is spent. */
@@ -50,7 +50,7 @@ export class Chance {
 
   /** There is other reason to think that refusals are chance: a hint of it, or proof. */
   suspect(isProved: boolean): void {
-    this.raise(isProved ? 2 * PRIOR.throttled : UNLIKELY);
+    this.raise(isProved ? RUN * PRIOR.throttled : UNLIKELY);
   }
 
   /**

@@ -5,14 +5,18 @@ import { PATIENCE, RUN, SECOND, SHORTEST_GAP } from './constants.ts';
 import { Pause } from './pause.ts';
 import { Rate } from './rate.ts';
 import { RetryBudget } from './retry-budget.ts';
+import { WarmUp } from './warm-up.ts';
 import { Window } from './window.ts';
 
 /** One attempt, as it was when sent. */
 export interface Attempt extends Sent {
   /** Its place among all that were sent, from 1. */
   readonly number: number;
-  /** Failures that its call had had. */
+  /** Failures that its call had had, in all and beyond those that every call has. */
+  readonly depth: number;
   readonly failures: number;
+  /** It went for `WarmUp`. */
+  readonly isUnheld: boolean;
   hasStarted: boolean;
 }
 
@@ -43,15 +47,16 @@ export class Pace {
   private failuresInRow = 0;
   /** A retry has failed since the last first attempt was sent. */
   private hasRetryFailed = false;
+  readonly warmUp: WarmUp = new WarmUp();
   /** When a call last got through after many failures. */
   private rescuedAt = -Infinity;
   private readonly window = new Window();
   /** Each kind of refusal has a limit of its own, so that stray 503s do not blur a rate limit. */
-  private readonly throttled: Rate;
-  private readonly failing: Rate;
+  private throttled: Rate;
+  private failing: Rate;
   private readonly pause = new Pause();
   private readonly allowance = new Allowance();
-  private readonly budget = new RetryBudget();
+  private budget = new RetryBudget();
   private readonly random: () => number;
 
   constructor(now: number, random: () => number) {
@@ -141,16 +146,19 @@ export class Pace {
     this.failing.sent(now, attempts, isRetry, this.inFlight, this.late);
   }
 
-  send(now: number, failures: number): Attempt {
+  send(now: number, depth: number, isUnheld: boolean): Attempt {
+    const failures = Math.max(depth - this.warmUp.failures, 0);
+    if (isUnheld) this.warmUp.sent(depth);
     const beside = this.inFlight++;
-    this.count(now, 1, failures > 0);
+    if (isUnheld) this.sent++;
+    else this.count(now, 1, failures > 0);
     this.sentAt = now;
     if (this.window.isRamping) this.rampEnd = this.sent;
-    if (failures) this.retries++;
-    else this.hasRetryFailed = false;
+    if (depth) this.retries++;
+    if (!failures) this.hasRetryFailed = false;
     this.unstarted++;
     const { sent: number, firstsSent: place } = this;
-    return { at: now, beside, place, number, failures, hasStarted: false };
+    return { at: now, beside, place, number, depth, failures, isUnheld, hasStarted: false };
   }
 
   /** An attempt is timed from here, and not from when it was let go. */
@@ -170,10 +178,12 @@ export class Pace {
     const failures = attempt?.failures ?? 0;
     this.inFlight--;
     if (attempt && !attempt.hasStarted) this.unstarted--;
-    if (failures) this.retries--;
+    if (attempt?.depth) this.retries--;
     if (quota) this.allowance.read(now, attempt?.number ?? this.sent - this.inFlight, quota);
+    if (attempt?.isUnheld && this.warmUp.ended(health === 'well')) this.forgetFailures(now);
     if (health === 'well') this.succeeded(now, attempt, backlog);
-    if (health === 'well' || health === 'unknown') return false;
+    const isExpected = health !== 'timed-out' && (attempt?.depth ?? 0) < this.warmUp.failures;
+    if (health === 'well' || health === 'unknown' || isExpected) return false;
     this.failuresInRow++;
     this.hasRetryFailed ||= failures > 0;
     const isOverload =
@@ -195,8 +205,9 @@ export class Pace {
   private succeeded(now: number, attempt: Attempt | undefined, backlog: Backlog): void {
     const { inFlight, throttled, failing } = this;
     this.failuresInRow = 0;
+    this.warmUp.succeeded(attempt?.depth ?? 0);
     this.window.succeeded(now, attempt?.at, inFlight);
-    this.budget.succeeded(!attempt?.failures, inFlight + backlog.queued);
+    this.budget.succeeded(!attempt?.failures, inFlight + backlog.queued, backlog.queuedRetries > 0);
     if (attempt) {
       if (attempt.failures > RUN) this.rescuedAt = now;
       this.pause.succeeded(now, attempt.at);
@@ -212,6 +223,12 @@ export class Pace {
     this.isBulk &&= !isNewCall || throttled.isLimited || failing.isLimited;
   }
 
+  private forgetFailures(now: number): void {
+    this.throttled = new Rate(now, 'throttled');
+    this.failing = new Rate(now, 'failing');
+    this.budget = new RetryBudget();
+  }
+
   private rateFor(health: Sample['health']): Rate {
     return health === 'throttled' ? this.throttled : this.failing;
   }
@@ -223,9 +240,12 @@ export class Pace {
     backlog: Backlog,
   ): boolean {
     const { inFlight, isBulk } = this;
-    if (health === 'failing' && !isBulk) return false;
+    if (attempt?.isUnheld || (health === 'failing' && !isBulk)) return false;
     const rate = this.rateFor(health);
-    if (attempt?.failures && !this.trustsRetry(rate, attempt.failures, backlog)) return false;
+    if (attempt?.failures && !this.trustsRetry(rate, attempt.failures, backlog)) {
+      rate.discount();
+      return false;
+    }
     const sent = attempt ?? { at: now, beside: inFlight, place: this.firstsSent };
     const isLimit = rate.refused(now, { sent, after, inFlight, isBulk, draw: this.random() });
     // Under a known limit, a lone refusal is tested before its wait is believed.

@@ -113,6 +113,13 @@ export class Rate {
     return true;
   }
 
+  /** Takes back an attempt whose refusal says nothing about the limit, and gives its turn to the next. */
+  discount(): void {
+    if (!this.isLimited) return;
+    this.accepted = Math.max(this.accepted - 1, 1);
+    this.nextAt -= 1 / this.limits.rate;
+  }
+
   /** A success well before every wait has run out shows that they concern one tenant only. */
   succeeded(sentAt: number, isBulk: boolean): void {
     this.chance.succeeded();
@@ -163,8 +170,8 @@ export class Rate {
       if (!isBulk) this.grown += SECOND;
       return false;
     }
-    // Sending less than was accepted has not helped. Steady traffic has more to lose, and always doubts.
-    if (isLimited && (this.gain < 1 || !isBulk)) chance.suspect(false);
+    // Sending less than was accepted has not helped. Steady traffic has more to lose, and doubts sooner.
+    if (isLimited && this.gain < (isBulk ? 1 : 1.5)) chance.suspect(false);
     if (isLimited && probe) this.forget(probe.at, probe.accepted, 1 / RUN);
     this.accepted -= run.length - 1;
     this.window = Math.max(Math.min(...run.map(({ beside }) => beside)), 1);

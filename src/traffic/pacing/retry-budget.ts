@@ -1,4 +1,4 @@
-import { LONGEST_GAP, RUN, SAMPLE, SHORTEST_GAP } from './constants.ts';
+import { LONGEST_GAP, RUN, SHORTEST_GAP } from './constants.ts';
 
 /** Retries that may be in flight at first: more than a lone call ever makes. */
 const INITIAL = 10;
@@ -6,16 +6,26 @@ const INITIAL = 10;
 /** What a success earns where nothing fails by chance. A failure costs 1, so few are refused. */
 const REWARD = 0.15;
 
+/** The budget goes no lower. It gets this low only if failures go on while retries are held. */
+const DEBT = -2;
+
 /** Limits the retries in flight, so that they cannot multiply the load on a failing dependency. */
 export class RetryBudget {
   private size = INITIAL;
   /** First attempts that fail for each one that succeeds: now, and as a running mean. */
   private run = 0;
   private odds = REWARD;
+  /** From an outage until its backlog has drained, the odds as they were before it. */
+  private oddsBefore: number | undefined;
   private failingSince = Infinity;
 
   get isFull(): boolean {
     return this.size >= INITIAL;
+  }
+
+  /** A longer run of failures is seldom chance. Three times as long, it is an outage. */
+  private get longestRun(): number {
+    return 2.5 + RUN * this.odds;
   }
 
   /** When a retry may go, with `retries` in flight and the latest attempt sent at `sentAt`. */
@@ -27,20 +37,23 @@ export class RetryBudget {
   }
 
   /** `calls` are in flight or waiting. Saving up more than they could use would hide an outage. */
-  succeeded(isFirst: boolean, calls: number): void {
+  succeeded(isFirst: boolean, calls: number, isHolding: boolean): void {
     this.failingSince = Infinity;
     if (isFirst) {
-      // A far longer run than usual was an outage, and says little about chance.
-      this.odds += ((Math.min(this.run, RUN * (1 + this.odds)) - this.odds) * RUN) / SAMPLE;
+      const sample = (this.oddsBefore ?? 0) + Math.min(this.run, this.longestRun);
+      this.odds += (sample - this.odds) / RUN ** 2;
       this.run = 0;
     }
+    if (!isHolding) this.oddsBefore = undefined;
     // It pays for the first attempts that usually fail, and for as many retries.
     this.size = Math.min(this.size + REWARD + 2 * this.odds, INITIAL + calls);
   }
 
   failed(now: number, isFirst: boolean): void {
     this.failingSince = Math.min(this.failingSince, now);
-    if (isFirst) this.run++;
-    this.size = Math.max(this.size - 1, 0);
+    // While a backlog drains, most failures are its own doing.
+    if (isFirst && (this.oddsBefore === undefined || this.size < DEBT + 0.5)) this.run++;
+    if (this.run > 3 * this.longestRun) this.oddsBefore ??= this.odds;
+    this.size = Math.max(this.size - 1, DEBT);
   }
 }

@@ -1,16 +1,16 @@
-import { PATIENCE, RUN, SAMPLE, SECOND, SHORTEST_GAP } from './constants.ts';
+import { PATIENCE, RUN, SECOND, SHORTEST_GAP } from './constants.ts';
 
-/** So many calls at once are a burst. Any fewer could not ramp up to 1,000 in six steps. */
-const BURST = 24;
+/** So many calls at once are a burst. Doubled five times, they are the 1,000 that are promised. */
+const BURST = 32;
 
 /** "At once", in milliseconds. Starting a real request takes a fraction of one. */
 const AT_ONCE = 10;
 
 /** The window of a job that has just begun, and the replies over which their time is averaged. */
-const FEW = BURST / 3;
+const FEW = BURST / 4;
 
 /** After a timeout, what a prompt reply adds and a slow one takes. More would swing too widely. */
-const STEP = { up: 0.75, down: 0.6 };
+const STEP = { up: 0.7, down: 0.6 };
 
 /** Limits the attempts in flight, during a burst and after timeouts. */
 export class Window {
@@ -100,7 +100,7 @@ export class Window {
     const dueAt = Math.max(this.grownAt + SHORTEST_GAP, silentAt);
     if (now < dueAt) return dueAt;
     // Small steps, so that a refusal can stop them.
-    this.size = Math.max(1.085 * this.size, this.size + 1);
+    this.size = Math.max(1.08 * this.size, this.size + 1);
     this.grownAt = now;
     return now;
   }
@@ -111,7 +111,7 @@ export class Window {
     latency.mean += (took - latency.mean) / Math.min(++latency.count, FEW);
     if (latency.count <= FEW || latency.mean < latency.usual) latency.usual = latency.mean;
     // Sending less has not made replies faster, so this is their new speed.
-    else if (this.size <= 1) latency.usual += (latency.mean - latency.usual) / SAMPLE;
+    else if (this.size <= 1) latency.usual += (latency.mean - latency.usual) / BURST;
   }
 
   /** The slowest reply that shows no queue. */
