@@ -6,6 +6,7 @@ import {
   type Permit,
   type PermitRequest,
   type Sample,
+  sumOfLimits,
 } from '../retry/limiter.ts';
 import { chain, UNLIMITED } from '../traffic/chain.ts';
 import type { Pacer } from '../traffic/pacer.ts';
@@ -48,6 +49,14 @@ export class OriginPacer implements Pacing {
     let sum = this.#common.queued;
     for (const { pacer } of this.#credentials.values()) sum += pacer.queued;
     return sum;
+  }
+
+  /** The credentials' limits add up, within the origin's. */
+  get limit(): Pacing['limit'] {
+    const limits = [...this.#credentials.values()].map(({ pacer }) => pacer.limit);
+    const of = (kind: keyof Pacing['limit']): number =>
+      Math.min(this.#common.limit[kind], sumOfLimits(limits, kind) || Infinity);
+    return { rate: of('rate'), concurrency: of('concurrency') };
   }
 
   /** To be called once for each call. */

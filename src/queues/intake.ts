@@ -59,6 +59,10 @@ export class Intake {
     policy.observer?.onTraffic?.({
       name,
       breakerState: undefined,
+      totals: traffic.totals,
+      get limit() {
+        return traffic.limit;
+      },
       get queued() {
         return traffic.queued + outage.waiting.size;
       },
@@ -85,6 +89,7 @@ export class Intake {
     const { outage } = this;
     const { health, after = 0 } = sample;
     const isPaced = this.policy.pacing && !instant.wait;
+    if (health === 'throttled') this.traffic.totals.refusals++;
     if (health === 'well') outage.succeeded();
     else if (isPaced && isUnwell(health) && health !== 'throttled') {
       outage.failed(attempt, pass.successes);
@@ -111,9 +116,9 @@ export class Intake {
     if (delay && !(await this.sleep(message, delay))) return undefined;
     for (;;) {
       const isProbe = this.isHeldBack(message);
-      if (isProbe && !(await this.wait(message, this.outage.wait))) return undefined;
+      if (isProbe && !(await this.hold(message, this.outage.wait))) return undefined;
       const answer = this.places.acquire(this.request);
-      const place = typeof answer === 'function' ? (await this.wait(message, answer))?.[0] : answer;
+      const place = typeof answer === 'function' ? (await this.hold(message, answer))?.[0] : answer;
       if (typeof place !== 'object') return undefined;
       if (isProbe || !this.isHeldBack(message)) {
         return this.withPermit(message, place, this.traffic.attempts.acquire(this.request));
@@ -130,7 +135,7 @@ export class Intake {
   ): Promise<Pass | undefined> {
     for (let answer = first; ; answer = this.traffic.attempts.acquire(this.request)) {
       const permit =
-        typeof answer === 'function' ? (await this.wait(message, answer))?.[0] : answer;
+        typeof answer === 'function' ? (await this.hold(message, answer))?.[0] : answer;
       if (typeof permit === 'object') return { place, permit, successes: this.outage.successes };
       if (!permit || !(await this.sleep(message, ASK_AGAIN))) break;
     }
@@ -140,6 +145,14 @@ export class Intake {
 
   private sleep(message: Waiting, delay: number): Promise<unknown> {
     return this.wait<void>(message, (done) => this.policy.clock.schedule(done, delay));
+  }
+
+  private async hold<T>(message: Waiting, begin: Wait<T>): Promise<[T] | undefined> {
+    const { clock } = this.policy;
+    const since = clock.now();
+    const result = await this.wait(message, begin);
+    this.traffic.totals.held += clock.now() - since;
+    return result;
   }
 
   /** The result of a wait, or nothing if the message has to be let go first. */

@@ -124,3 +124,8 @@ export interface Admission {
   /** The call has settled. */
   close(): void;
 }
+
+/** The sum of those of `limits` that have been found, which is 0 if none has. */
+export function sumOfLimits<K extends string>(limits: Record<K, number>[], kind: K): number {
+  return limits.reduce((sum, { [kind]: each }) => sum + (each < Infinity ? each : 0), 0);
+}

@@ -99,6 +99,13 @@ export interface TrafficGauge {
   readonly queued: number;
   /** `undefined` without a breaker. */
   readonly breakerState: 'closed' | 'open' | 'half-open' | undefined;
+  /** What pacing keeps to now: attempts a second, and in flight. `Infinity` while there is no limit. */
+  readonly limit: { readonly rate: number; readonly concurrency: number };
+  /**
+   * Attempts that got a 429 or the like, hedges begun, and the milliseconds of the holds that have
+   * ended. It is always the same object, and holding it keeps nothing else alive.
+   */
+  readonly totals: { readonly refusals: number; readonly hedges: number; readonly held: number };
 }
 
 /** Watches calls beside their own callbacks. Its methods are not awaited and must not throw. */

@@ -6,6 +6,8 @@ const LONGEST_NAME = 128;
 /** OpenTelemetry's word for the values that did not fit. */
 const OVERFLOW = '_OTHER';
 
+type Totals = TrafficGauge['totals'];
+
 /** Everything that is reported under one name. */
 export class Series {
   readonly attributes: Attributes;
@@ -15,10 +17,18 @@ export class Series {
    */
   hasQueue = false;
   hasBreaker = false;
-  private readonly watched = new Set<WeakRef<TrafficGauge>>();
-  private readonly reaper = new FinalizationRegistry<WeakRef<TrafficGauge>>((reference) =>
-    this.watched.delete(reference),
-  );
+  readonly hadLimit: Record<keyof TrafficGauge['limit'], boolean> = {
+    rate: false,
+    concurrency: false,
+  };
+  private readonly watched = new Map<WeakRef<TrafficGauge>, Totals>();
+  /** The totals of the traffic that is gone, as a counter must never fall. */
+  private readonly past = { refusals: 0, hedges: 0, held: 0 };
+  private readonly reaper = new FinalizationRegistry<WeakRef<TrafficGauge>>((reference) => {
+    const totals = this.watched.get(reference) as Totals;
+    for (const kind of Object.keys(totals) as (keyof Totals)[]) this.past[kind] += totals[kind];
+    this.watched.delete(reference);
+  });
 
   constructor(name: string | undefined) {
     this.attributes = name === undefined ? {} : { 'dasi.name': name };
@@ -27,14 +37,18 @@ export class Series {
   /** Follows `gauge` for as long as something else keeps it alive. */
   watch(gauge: TrafficGauge): void {
     const reference = new WeakRef(gauge);
-    this.watched.add(reference);
+    this.watched.set(reference, gauge.totals);
     this.reaper.register(gauge, reference);
     this.hasQueue = true;
     this.hasBreaker ||= gauge.breakerState !== undefined;
   }
 
   gauges(): TrafficGauge[] {
-    return [...this.watched].flatMap((reference) => reference.deref() ?? []);
+    return [...this.watched.keys()].flatMap((reference) => reference.deref() ?? []);
+  }
+
+  total(kind: keyof Totals): number {
+    return [...this.watched.values()].reduce((sum, totals) => sum + totals[kind], this.past[kind]);
   }
 }
 

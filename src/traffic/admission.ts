@@ -21,6 +21,7 @@ export interface Limiters extends Account {
   readonly attempts: Limiter;
   readonly clock: Clock;
   readonly counts: Record<'retries' | 'gaveUp' | 'inFlight', number>;
+  readonly totals: Record<'refusals' | 'hedges' | 'held', number>;
   /** The calls that have had to wait, and so may need waking. */
   readonly watched: Queue<CallState>;
   readonly isStopped: boolean;
@@ -109,6 +110,7 @@ export class CallAdmission implements Admission, PermitRequest {
     const { limiters } = this;
     const { account = limiters } = this.policy;
     limiters.counts.inFlight--;
+    if (sample.health === 'throttled') limiters.totals.refusals++;
     if (sample.health === 'well') limiters.failure = account.failure = undefined;
     else if (sample.health === 'throttled') account.failure = this.call.error;
     else if (sample.health !== 'unknown') limiters.failure = account.failure = this.call.error;
@@ -172,6 +174,7 @@ export class CallAdmission implements Admission, PermitRequest {
     const time = this.limiters.clock.now() - (this.heldSince as number);
     const limited = (this.attempts && this.permit?.queued) || 0;
     this.heldSince = undefined;
+    this.limiters.totals.held += time;
     this.limited += limited;
     if (this.attempts) this.held += time - limited;
     else this.heldBeforeFirst += time;

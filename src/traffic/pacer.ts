@@ -71,6 +71,10 @@ export class Pacer implements Limiter, Backlog {
     this.pace = new Pace(0, random);
   }
 
+  get limit(): Pace['limit'] {
+    return this.pace.limit;
+  }
+
   get hasFirstAttempts(): boolean {
     return this.queued > this.queuedRetries;
   }

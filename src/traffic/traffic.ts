@@ -54,7 +54,7 @@ export interface TrafficControls {
 export type TrafficPolicy = Policy & Readonly<TrafficOptions>;
 
 /** A pacer, or something made of several. */
-export interface Pacing extends Limiter, Pick<Pacer, 'queued' | 'hear'> {}
+export interface Pacing extends Limiter, Pick<Pacer, 'queued' | 'limit' | 'hear'> {}
 
 const MOST_WAITING = 1_000_000;
 
@@ -66,6 +66,7 @@ export class Traffic implements Dependency, Limiters, TrafficGauge, TrafficContr
   readonly watched: Queue<CallState> = new Queue();
   readonly limits: readonly RateLimit[];
   readonly counts: Omit<Stats, 'queued'> = { calls: 0, retries: 0, gaveUp: 0, inFlight: 0 };
+  readonly totals: Limiters['totals'] = { refusals: 0, hedges: 0, held: 0 };
   readonly hedging: HedgePolicy | undefined;
   failure: unknown;
   pacer: Pacing | undefined;
@@ -103,6 +104,10 @@ export class Traffic implements Dependency, Limiters, TrafficGauge, TrafficContr
 
   get queued(): number {
     return (this.pacer?.queued ?? 0) + (this.rate?.waiting.size ?? 0) + (this.calls?.queued ?? 0);
+  }
+
+  get limit(): TrafficGauge['limit'] {
+    return this.pacer?.limit ?? { rate: Infinity, concurrency: Infinity };
   }
 
   get breakerState(): TrafficGauge['breakerState'] {
@@ -183,10 +188,12 @@ export class Traffic implements Dependency, Limiters, TrafficGauge, TrafficContr
     if (typeof answer !== 'object') return undefined;
     this.counts.inFlight++;
     this.counts.retries++;
+    this.totals.hedges++;
     return {
       started: () => answer.started?.(),
       release: (sample) => {
         this.counts.inFlight--;
+        if (sample?.health === 'throttled') this.totals.refusals++;
         answer.release(sample);
       },
     };

@@ -8,13 +8,13 @@ const BOUNDS: Record<FamilyName, [number, number, number]> = {
   healthy: [0, 1, 0.001],
   flaky: [0.5, 1.8, 4],
   outage: [0.1, 1.8, 8],
-  flapping: [2, 2.6, 8],
+  flapping: [0.5, 2.6, 4],
   dead: [0, 1.15, 0],
   stall: [0.1, 1.2, 4],
   surge: [0.1, 1.4, 15],
   throttled: [0.1, 1.3, 12],
   'stray 429s': [0.05, 1.15, 1],
-  tenant: [0.1, 3, 1.5],
+  tenant: [0.1, 3, 0.5],
   shard: [1.5, 4.5, 3],
   'job, rate limit': [0, 1.25, 1.5],
   'job, limit per minute': [0, 1.25, 1.4],
@@ -40,14 +40,7 @@ async function expectWithinBounds(family, client) {
 
 const names = Object.keys(families);
 
-/** The limiter loses too many calls in these. One that starts to pass must leave the list. */
-const MISSED = ['flapping'];
-
-test.each(names.filter((name) => !MISSED.includes(name)))('%s', (family) =>
-  expectWithinBounds(family, {}),
-);
-
-test.fails.each(MISSED)('%s', (family) => expectWithinBounds(family, {}));
+test.each(names)('%s', (family) => expectWithinBounds(family, {}));
 
 test.each(['stall', 'surge'])('%s, with hedging', (family) =>
   expectWithinBounds(family, { strategy: { hedge: true, idempotent: true } }),

@@ -89,6 +89,51 @@ describe('metrics', () => {
     expect(await read('dasi.queued')).toEqual({ inventory: 0 });
   });
 
+  test('show the limit that was found, the refusals and the time held', async () => {
+    const { run, retrier, clock, read } = setUp({ pacing: true });
+    let [refusals, second, used] = [0, 0, 0];
+    const limited = async () => {
+      if (Math.floor(clock.now() / 1000) > second)
+        [second, used] = [Math.floor(clock.now() / 1000), 0];
+      if (++used <= 50) return clock.sleep(100);
+      refusals++;
+      throw Object.assign(new Error('slow down'), { status: 429 });
+    };
+    await run(failing(0));
+    expect(await read('dasi.limit.rate')).toEqual({});
+    const job = Promise.all(Array.from({ length: 1000 }, () => retrier.run(limited)));
+    await clock.advance(10_000);
+    expect((await read('dasi.limit.rate')).inventory).toBeGreaterThan(35);
+    expect((await read('dasi.limit.rate')).inventory).toBeLessThan(100);
+    expect((await read('dasi.limit.concurrency')).inventory).toBeLessThan(60);
+    await clock.run(job);
+    expect(await read('dasi.refusals')).toEqual({ inventory: refusals });
+    // The mean call waits for half of the job.
+    expect((await read('dasi.held.time')).inventory / (clock.now() / 2)).toBeCloseTo(1, 0);
+    await clock.advance(600_000);
+    await run(failing(0));
+    expect(await read('dasi.limit.rate')).toEqual({ inventory: 0 });
+  });
+
+  test('count hedges, and go on counting those of a retrier that is gone', async () => {
+    const { observer, read } = startSdk();
+    const clock = createVirtualClock();
+    const hedgeOnce = async () => {
+      const options = { name: 'search', hedge: { after: 10 }, idempotent: true };
+      const retrier = createRetrier({ ...options, clock, observer });
+      await clock.run(retrier.run(() => clock.sleep(50)));
+      return new WeakRef(retrier);
+    };
+    const first = await hedgeOnce();
+    expect(await read('dasi.hedges')).toEqual({ search: 1 });
+    await vi.waitFor(() => {
+      gc();
+      expect(first.deref()).toBeUndefined();
+    });
+    await hedgeOnce();
+    expect(await read('dasi.hedges')).toEqual({ search: 2 });
+  });
+
   test('follow the breaker through its states', async () => {
     const { run, clock, read } = setUp({ breaker: { minimumCalls: 2, cooldown: 5000 } });
     const only = (state) => ({

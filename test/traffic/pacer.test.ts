@@ -166,6 +166,12 @@ describe('a refusal with a wait', () => {
     expect(longest(calls)).toBeLessThanOrEqual(5100);
   });
 
+  test('is waited out by another call whose totalTimeout has room for it', async () => {
+    const retrier = retrierWith({ totalTimeout: 400_000 });
+    const { call } = closedUntil(200_000);
+    expect(failuresIn(await steadily(20, 2, () => retrier.run(call)))).toEqual([]);
+  });
+
   test('of 40 minutes fails 1,900 calls with few of them sent', async () => {
     const retrier = retrierWith();
     const { sent, call } = closedUntil(2_400_000);
@@ -535,10 +541,45 @@ test.each([
 );
 
 describe('what only looks like a limit', () => {
-  test('a burst gets through if only first attempts always fail', async () => {
-    const retrier = retrierWith();
-    await all(300, () => retrier.run(failing(1)));
-    expect(clock.now()).toBeLessThan(30_000);
+  describe.each([503, 429])('every call gets %d at first', (status) => {
+    test.each([1, 2, 4])('%d times: a burst and a job get through', async (times) => {
+      const operation = ({ attempt }) => attempt > times || Promise.reject(refusal(status));
+      const retrier = retrierWith();
+      await all(300, () => retrier.run(operation));
+      await clock.run(retrierWith().map(many(300, Number), (_, context) => operation(context)));
+      expect(clock.now()).toBeLessThan(30_000);
+    });
+  });
+
+  test('a limit is still found behind first attempts that always fail', async () => {
+    const { sent, call } = limitedTo(50);
+    const operation = (_, { attempt }) => (attempt > 1 ? call() : Promise.reject(refusal(503)));
+    await clock.run(retrierWith().map(many(2000, Number), operation));
+    expect(sent.length).toBeLessThan(1.5 * 2000);
+    expect(clock.now()).toBeLessThan(3 * 40_000);
+  });
+
+  test.each([
+    ['stray 429s', (_, random) => random() < 0.06 && refusal(429)],
+    ['a tenant with no quota', (item) => item % 12 === 0 && refusal(429, 5000)],
+    ['items that always fail', (item) => item % 8 === 0 && refusal(503)],
+  ])('%s do not hide the real limit from a job', async (_name, judge) => {
+    const random = seededRandom(5);
+    const { call } = limitedTo(80);
+    const operation = (item) => {
+      const error = judge(item, random);
+      return error ? clock.sleep(10).then(() => Promise.reject(error)) : call();
+    };
+    let finishedAt = 0;
+    const timed = (item) => operation(item).then(() => (finishedAt = clock.now()));
+    const { outcomes } = await drain(
+      retrierWith().mapSettled(many(4000, Number), timed, { ordered: false }),
+    );
+    const done = new Set(outcomes.filter(({ reason }) => !reason).map(({ item }) => item));
+    expect(many(4000, Number).filter((item) => !done.has(item) && !judge(item, () => 1))).toEqual(
+      [],
+    );
+    expect(finishedAt).toBeLessThan(1.6 * 50_000);
   });
 
   test('timeouts just above the usual reply time are no overload', async () => {

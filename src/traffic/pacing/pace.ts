@@ -72,7 +72,7 @@ export class Pace {
   }
 
   /** The attempts a second, and in flight, to which that has brought it. They may be infinite. */
-  get limits(): { rate: number; concurrency: number } {
+  get limit(): { rate: number; concurrency: number } {
     const [a, b] = [this.throttled.limits, this.failing.limits];
     const window = this.window.isCut ? Math.max(Math.floor(this.window.size), 1) : Infinity;
     return {

@@ -40,6 +40,9 @@ export class RetryBudget {
   succeeded(isFirst: boolean, calls: number, isHolding: boolean): void {
     this.failingSince = Infinity;
     if (isFirst) {
+      // A second outage before the first one's backlog has drained shows that it must drain faster.
+      if (this.run > 3 * this.longestRun)
+        this.oddsBefore = this.odds + (this.oddsBefore === undefined ? 0 : 0.5);
       const sample = (this.oddsBefore ?? 0) + Math.min(this.run, this.longestRun);
       this.odds += (sample - this.odds) / RUN ** 2;
       this.run = 0;
@@ -53,7 +56,6 @@ export class RetryBudget {
     this.failingSince = Math.min(this.failingSince, now);
     // While a backlog drains, most failures are its own doing.
     if (isFirst && (this.oddsBefore === undefined || this.size < DEBT + 0.5)) this.run++;
-    if (this.run > 3 * this.longestRun) this.oddsBefore ??= this.odds;
     this.size = Math.max(this.size - 1, DEBT);
   }
 }
