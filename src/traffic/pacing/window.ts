@@ -56,7 +56,8 @@ export class Window {
     return now;
   }
 
-  succeeded(now: number, sentAt: number | undefined, inFlight: number): void {
+  /** `wasRamp` if it was part of a ramp, which may have paused while a job pulls its next item. */
+  succeeded(now: number, sentAt: number | undefined, inFlight: number, wasRamp: boolean): void {
     this.repliedAt = now;
     if (sentAt === undefined) return;
     this.measure(now - sentAt);
@@ -64,7 +65,7 @@ export class Window {
     if (isPrompt) this.promptAt = Math.max(this.promptAt, sentAt);
     // In a queue, a later attempt would not have come back first.
     this.isQueueing = !isPrompt && this.promptAt <= sentAt;
-    if (!this.isLimiting) return;
+    if (!this.isLimiting && !wasRamp) return;
     if (!this.isQueueing) {
       if (this.size < 2 * inFlight + BURST) this.size += this.isCut ? STEP.up : 1;
     } else if (this.isCut) {
