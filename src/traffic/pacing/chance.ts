@@ -6,6 +6,12 @@ const UNLIKELY = 0.001;
 /** Until a limit is found, the share that is put down to chance. A 503 seldom means a limit. */
 const PRIOR = { throttled: 0.025, failing: 0.6 };
 
+/**
+ * What is added to that share by any cut, so that a long series is tested; by a cut though less was
+ * being sent than had been accepted; and by proof that a refusal concerned one tenant.
+ */
+const DOUBT = { cut: UNLIKELY / 10, early: UNLIKELY, tenant: 0.1 };
+
 /** What is known of an attempt that was timed. */
 export interface Sent {
   at: number;
@@ -48,9 +54,8 @@ export class Chance {
     this.inRow = 0;
   }
 
-  /** There is other reason to think that refusals are chance: a hint of it, or proof. */
-  suspect(isProved: boolean): void {
-    this.raise(isProved ? RUN * PRIOR.throttled : UNLIKELY);
+  suspect(reason: keyof typeof DOUBT): void {
+    this.raise(DOUBT[reason]);
   }
 
   /**

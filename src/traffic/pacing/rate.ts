@@ -126,7 +126,7 @@ export class Rate {
     // Some servers ask for up to a minute whatever is left, and bulk has the time to find that out.
     const margin = isBulk ? 2 * PATIENCE : SECOND;
     if (!this.isLimited || sentAt < this.wait.until || sentAt > this.hintEnd - margin) return;
-    this.chance.suspect(true);
+    this.chance.suspect('tenant');
     this.lift();
   }
 
@@ -170,8 +170,8 @@ export class Rate {
       if (!isBulk) this.grown += SECOND;
       return false;
     }
-    // Sending less than was accepted has not helped. Steady traffic has more to lose, and doubts sooner.
-    if (isLimited && this.gain < (isBulk ? 1 : 1.5)) chance.suspect(false);
+    // Steady traffic has more to lose by a mistaken limit, and doubts it sooner.
+    if (isLimited) chance.suspect(this.gain < (isBulk ? 1 : 1.5) ? 'early' : 'cut');
     if (isLimited && probe) this.forget(probe.at, probe.accepted, 1 / RUN);
     this.accepted -= run.length - 1;
     this.window = Math.max(Math.min(...run.map(({ beside }) => beside)), 1);

@@ -23,7 +23,7 @@ export class RetryBudget {
     return this.size >= INITIAL;
   }
 
-  /** A longer run of failures is seldom chance. Three times as long, it is an outage. */
+  /** A longer run of failures is seldom chance. Several times as long, it is an outage. */
   private get longestRun(): number {
     return 2.5 + RUN * this.odds;
   }
@@ -41,7 +41,7 @@ export class RetryBudget {
     this.failingSince = Infinity;
     if (isFirst) {
       // A second outage before the first one's backlog has drained shows that it must drain faster.
-      if (this.run > 3 * this.longestRun)
+      if (this.run > RUN * this.longestRun)
         this.oddsBefore = this.odds + (this.oddsBefore === undefined ? 0 : 0.5);
       const sample = (this.oddsBefore ?? 0) + Math.min(this.run, this.longestRun);
       this.odds += (sample - this.odds) / RUN ** 2;
