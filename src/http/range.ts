@@ -20,6 +20,8 @@ const SETTLED = 60_000;
 export function downloadOf(response: Response, outgoing: Outgoing): Download | undefined {
   const { status, headers } = response;
   if (status !== 200 && status !== 206) return undefined;
+  if (!(response.body instanceof ReadableStream) || response.bodyUsed || response.body.locked)
+    return undefined;
   const etag = headers.get('etag');
   const validator = etag ?? headers.get('last-modified');
   if (!validator || outgoing.method.toUpperCase() !== 'GET' || !outgoing.isIdempotent)
@@ -30,8 +32,6 @@ export function downloadOf(response: Response, outgoing: Outgoing): Download | u
   // Across origins a browser hides `Content-Encoding`, so nothing shows that the bytes are the file's.
   const isHidden = response.type === 'cors' && 'origin' in globalThis;
   if (!isStrong || isHidden || isEncoded(headers) || headers.get('accept-ranges') === 'none')
-    return undefined;
-  if (!(response.body instanceof ReadableStream) || response.bodyUsed || response.body.locked)
     return undefined;
 
   const length = lengthOf(headers);

@@ -2,6 +2,7 @@ import { linkSignals } from '../retry/abort.ts';
 import { type Attempt, signalsAround, withLazySignal } from '../retry/attempt.ts';
 import type { JobControl } from '../retry/limiter.ts';
 import { executeOperation } from '../retry/loop.ts';
+import type { RetryInfo } from '../retry/options.ts';
 import { retryInfo } from '../retry/outcome.ts';
 import type { Policy } from '../retry/policy.ts';
 import type { ItemFunction, JobPolicy, Settled } from './map-options.ts';
@@ -12,7 +13,10 @@ import type { Traffic } from './traffic.ts';
 const MOST_RUNNING = 10_000;
 
 /** The reasons for which every later item would give up too. */
-const DOOMED = /^(no-credit|paced|circuit-open|stopped)$/;
+const DOOMED = /^(no-credit|circuit-open|stopped)$/;
+
+/** So many items in a row that give up as `'paced'` show a dead dependency. Fewer may be bad items. */
+const MOST_PACED = 32;
 
 /** Where a job's outcomes go. */
 export interface Sink<I, T> {
@@ -43,6 +47,9 @@ export class Job<I, T> implements JobControl {
   private failed = 0;
   /** The index of the item that has been pulled, but is yet to make its first attempt. */
   private unstarted = -1;
+  /** Items that have given up as `'paced'` since the dependency last answered, and the last error. */
+  private readonly paced = { count: 0, error: undefined as unknown };
+  private wasAnswered = false;
   private isPulling = true;
   /** Whether an async source has been asked for an item, and may never give it. */
   private awaitsSource = false;
@@ -54,7 +61,7 @@ export class Job<I, T> implements JobControl {
     const { fallback, maxRetryAfter = options.totalTimeout ?? JOB_MAX_RETRY_AFTER } = options;
     // A fallback answers for one item, and must not use up all the rest.
     const watchedFallback: Policy['fallback'] = (error, info) => {
-      if (DOOMED.test(info.reason)) this.fail(error, true);
+      this.gaveUp(error, info);
       return fallback?.(error, info);
     };
     this.fn = fn;
@@ -80,7 +87,10 @@ export class Job<I, T> implements JobControl {
         this.isPulling = false;
         this.wake();
       });
-    return finished.finally(unlink);
+    return finished.then(() => {
+      if (this.paced.count && !this.wasAnswered) this.fail(this.paced.error, true);
+      unlink();
+    });
   }
 
   /** Starts no more items. With `atOnce`, those under way also make no more retries. */
@@ -181,6 +191,16 @@ export class Job<I, T> implements JobControl {
     this.wake();
   }
 
+  private gaveUp(
+    error: unknown,
+    { reason, attempts }: Pick<RetryInfo, 'reason' | 'attempts'>,
+  ): void {
+    const { paced } = this;
+    if (reason === 'paced') paced.error = error;
+    const isDown = reason === 'paced' && (++paced.count >= MOST_PACED || !attempts);
+    if (isDown || DOOMED.test(reason)) this.fail(error, true);
+  }
+
   private settle(outcome: Settled<I, T>): void {
     const wasWithdrawn =
       !this.startsItems && this.unstarted === outcome.index && outcome.status === 'rejected';
@@ -192,7 +212,11 @@ export class Job<I, T> implements JobControl {
     if (outcome.status === 'rejected') {
       this.failed++;
       const info = retryInfo(outcome.reason);
-      if (info && (!info.attempts || DOOMED.test(info.reason))) this.fail(outcome.reason, true);
+      if (info?.attempts === 0) this.fail(outcome.reason, true);
+      else if (info) this.gaveUp(outcome.reason, info);
+    } else if (this.traffic.failure === undefined) {
+      this.paced.count = 0;
+      this.wasAnswered = true;
     }
     this.sink.accept(outcome);
     if (this.options.onProgress) void this.report();

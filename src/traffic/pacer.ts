@@ -72,7 +72,8 @@ export class Pacer implements Limiter, Backlog {
   }
 
   get limit(): Pace['limit'] {
-    return this.pace.limit;
+    const isForgotten = !this.pace.inFlight && this.clock.now() > this.activeAt + 2 * PATIENCE;
+    return isForgotten ? { rate: Infinity, concurrency: Infinity } : this.pace.limit;
   }
 
   get hasFirstAttempts(): boolean {

@@ -94,3 +94,9 @@ test('node-fetch can make the attempts, and its failed responses are closed', as
   expect([await response.text(), server.received.length]).toEqual(['done', 4]);
   await waitFor('the sockets to close', () => !server.unfinished.size);
 });
+
+test("a test's stub need not be a whole Response", async () => {
+  const stub = { ok: true, status: 200, json: async () => 6 };
+  const fetch = createFetch({ fetch: async () => stub });
+  expect(await (await fetch('http://stock.invalid')).json()).toBe(6);
+});

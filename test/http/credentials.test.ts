@@ -116,7 +116,7 @@ describe('all credentials share', () => {
   });
 
   test('an outage that only the first has seen', async () => {
-    const { fetch, sent } = api(() => ({ status: 503 }));
+    const { fetch, sent } = api(() => ({ status: clock.now() < 50 ? 200 : 503 }));
     await clock.run(steadily(20, 5, () => fetch(URL, { ...as('ann'), retry: false })));
     for (const who of 'bcdef') track(fetch(URL, as(who)));
     await clock.advance(500);

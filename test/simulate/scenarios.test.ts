@@ -22,7 +22,7 @@ test.each([
   ['flaky-slow', 0.1, 1.3, 5000],
   ['half-down', 1, 2.1],
   ['blip', 0.1, 1.6, 12_000],
-  ['blip-fleet', 0.1, 1.8],
+  ['blip-fleet', 0.1, 1.65],
   ['dead', 100, 1.05],
   ['overload', 0.5, 1.2, 8000],
   ['overload-fleet', 3, 1.3],
@@ -128,6 +128,11 @@ describe('in an overload', () => {
 
   test('a batch that starts during it gets through, though replies are always slow', () =>
     expectWithin({ arrivals: { count: 800 }, dependency: stalling(300, 0, 580) }, 0, 2.4));
+
+  test('a surge gets through, though a usual reply takes two thirds of the timeout', () => {
+    const { surge } = scenarios;
+    return expectWithin({ ...surge, dependency: { ...surge.dependency, timeout: 160 } }, 1, 1.6);
+  });
 
   test('a backlog too large to save does not bring it back with its last attempts', () =>
     expectWithin({ arrivals, dependency: stalling(100, 5000) }, 20, 1.25));

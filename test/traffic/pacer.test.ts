@@ -368,6 +368,73 @@ describe.each([503, 429])('a dependency that only ever answers %d', (status) => 
   });
 });
 
+describe('a job on a dependency with no limit', () => {
+  const items = many(3000, Number);
+  const healthy = () => clock.sleep(50);
+  const reasons = (outcomes) => reasonsOf(outcomes.flatMap(({ reason }) => reason ?? []));
+
+  test.each([1, 60])('gives each of %d items that always hang its 8 attempts', async (count) => {
+    const operation = (item) => ((item + 1) % (3000 / count) ? healthy() : never());
+    const retrier = retrierWith({ attemptTimeout: 2000 });
+    const { outcomes, error } = await drain(retrier.mapSettled(items, operation));
+    expect([error, reasons(outcomes)]).toEqual([undefined, ['exhausted']]);
+    expect(retrier.stats()).toMatchObject({ gaveUp: count, retries: 7 * count });
+    expect(clock.now()).toBeLessThan(60_000);
+  });
+
+  test.each([
+    [0, 20, undefined],
+    [0, 50, undefined],
+    [1000, 20, 10],
+  ])(
+    'gets past bad items from %d on, %d in a row (concurrency %s)',
+    async (from, count, concurrency) => {
+      const { call } = dependency((item) => item >= from && item < from + count && refusal(500));
+      const { outcomes, error } = await drain(
+        retrierWith().mapSettled(items, call, { concurrency }),
+      );
+      expect(error).toBeUndefined();
+      expect(outcomes.filter(({ reason }) => !reason)).toHaveLength(3000 - count);
+    },
+  );
+
+  test('is back to full speed soon after an outage', async () => {
+    const { call } = dependency(() => clock.now() > 100 && clock.now() < 4100 && refusal(503), 30);
+    await clock.run(retrierWith().map(items, call));
+    expect(clock.now()).toBeLessThan(8000);
+  });
+
+  test('runs though the job before it has just given up', async () => {
+    const retrier = retrierWith();
+    await drain(retrier.mapSettled(items, dependency(() => refusal(503)).call));
+    expect(await clock.run(retrier.map(items, healthy))).toHaveLength(3000);
+  });
+
+  test('ramps up though its first items came from a cache', async () => {
+    await clock.run(retrierWith().map(items, (item) => clock.sleep(item < 100 ? 1 : 1000)));
+    expect(clock.now()).toBeLessThan(12_000);
+  });
+});
+
+test('one stray timeout does not hold slower calls after it', async () => {
+  const retrier = retrierWith({ attemptTimeout: 1000 });
+  await steadily(10, 2, () => retrier.run(() => clock.sleep(10)));
+  await clock.run(retrier.run(({ attempt }) => attempt > 1 || never()));
+  const start = clock.now();
+  await all(20, () => retrier.run(() => clock.sleep(600)));
+  expect(clock.now() - start).toBeCloseTo(600);
+});
+
+test('a pause between two jobs is not taken for a lower limit', async () => {
+  const retrier = retrierWith();
+  const { call } = limitedTo(100);
+  await clock.run(retrier.map(many(1000, Number), call));
+  await clock.advance(40_000);
+  const start = clock.now();
+  await clock.run(retrier.map(many(1000, Number), call));
+  expect(clock.now() - start).toBeLessThan(12_000);
+});
+
 test('an account with no credit ends a job in seconds', async () => {
   const noCredit = () => Object.assign(refusal(429), { code: 'insufficient_quota' });
   const { sent, call } = dependency(noCredit);

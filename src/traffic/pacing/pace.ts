@@ -188,7 +188,7 @@ export class Pace {
     this.warmUp.succeeded(attempt?.depth ?? 0);
     this.window.succeeded(now, attempt?.at, inFlight, wasRamp);
     this.budget.succeeded(!attempt?.failures, inFlight + queued, backlog.queuedRetries > 0);
-    if (attempt) refusals.succeeded(now, attempt.at, this.isBulk);
+    if (attempt && refusals.succeeded(now, attempt.at, this.isBulk)) this.window.restart();
     if (attempt && attempt.failures > RUN) this.rescuedAt = now;
     if (!hasFirstAttempts) this.window.relax(inFlight);
     if (queued) return;
@@ -208,14 +208,15 @@ export class Pace {
     const failures = attempt?.failures ?? 0;
     const sent = attempt ?? { at: now, beside: inFlight, place: refusals.firstsSent };
     const load = { inFlight, isBulk, hasFirstAttempts: backlog.hasFirstAttempts };
-    const isOverload = health === 'timed-out' && this.window.timedOut(now, attempt?.at, inFlight);
+    const isOverload =
+      health === 'timed-out' && this.window.timedOut(now, attempt?.at, inFlight, failures > 0);
     const isRefusal = !attempt?.isUnheld && refusals.failed(now, sent, failures, sample, load);
     this.hasRetryFailed ||= failures > 0;
-    if (!isRefusal) this.budget.failed(now, !failures);
-    const isSearch = isOverload || (isRefusal && health === 'throttled');
-    if (isSearch && (isBulk || backlog.queued > 0)) return true;
-    // These may be the call's own fault, and one that always fails must end.
-    const isLimited = isBulk && refusals.rateFor(health).isLimited;
-    return failures < 2 * RUN && (isLimited || now < this.rescuedAt + PATIENCE);
+    if (!isRefusal) this.budget.failed(now, !failures, this.retries);
+    const isBacklog = isBulk || backlog.queued > 0;
+    if (isRefusal && health === 'throttled' && isBacklog) return true;
+    // Other failures may be the call's own fault, and one that always fails must end.
+    const isSearch = isOverload ? backlog.queued > 0 : isBulk && refusals.rateFor(health).isLimited;
+    return failures < 2 * RUN && (isSearch || now < this.rescuedAt + PATIENCE);
   }
 }

@@ -92,7 +92,8 @@ export class Patience {
     const patience = isLong ? Math.max(scheduleOf(held), PATIENCE) : PATIENCE;
     const isPatient = isJob || pace.isBulk || this.health === 'throttled';
     const untilDown = Math.max(patience, isPatient ? this.longPatience : 0) - down;
-    if (isJob) return untilDown;
+    // An item gets time for one attempt, which may show that the dependency is back.
+    if (isJob) return attempts ? untilDown : Math.max(untilDown, PATIENCE - waited);
     // One period of growth may be a burst, which then drains.
     const isGrowing = this.periodsGrowing >= 2 && this.period.growth > 0;
     const isRationed = attempts > 0 && !pace.isBulk && !pace.isSlowed;

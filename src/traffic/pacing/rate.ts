@@ -26,6 +26,8 @@ export class Rate {
   /** Probes refused in a row, with the refusal that began them. */
   refusals = 0;
   readonly chance: Chance;
+  /** Its refusals are not 429s, so a long run of them is an outage and no quota. */
+  private readonly isFailing: boolean;
   /** Attempts each millisecond, and in flight, as they were found. */
   private rate = Infinity;
   private window = Infinity;
@@ -34,18 +36,23 @@ export class Rate {
   /** Attempts not refused since `since`. Those in flight count, as refusals come back sooner. */
   private accepted = 0;
   private since: number;
+  private hasSucceeded = false;
+  private recoveredAt = -Infinity;
   private sentAt = 0;
   private nextAt = 0;
   /** The wait after the latest refusal, and when the shortest one that the server asked for ends. */
   private wait = { until: 0, roundTrip: 0 };
   private hintEnd = 0;
-  /** The first attempt after that wait, once it is sent, and the count before it. */
+  /** When the first attempt after that wait was sent, and how many since have not been refused. */
   private probe: { at: number; accepted: number } | undefined;
+  /** The next cut goes mostly by what came after this point in the count. */
+  private mark = { at: 0, accepted: 0 };
   /** First attempts still to be sent at once, to see whether a lone refusal was chance. */
   private readonly trial = { left: 0, endedAt: -Infinity };
 
   constructor(now: number, kind: 'throttled' | 'failing') {
     this.chance = new Chance(kind);
+    this.isFailing = kind === 'failing';
     this.since = now;
   }
 
@@ -85,7 +92,7 @@ export class Rate {
   /** `late` is by how much the timer that let them go was overdue. */
   sent(now: number, count: number, isRetry: boolean, inFlight: number, late: number): void {
     if (!isRetry) this.chance.sent(count);
-    if (this.isLimited) this.space(now, isRetry, late);
+    if (this.isLimited) this.space(now, isRetry, inFlight, late);
     else if (this.accepted > SAMPLE + 2 * inFlight && now - this.since > LONGEST_GAP) {
       this.forget(now, this.accepted, 1 / 2);
     }
@@ -99,7 +106,8 @@ export class Rate {
     const { probe, wait, isLimited } = this;
     // Attempts that were sent before the wait only correct the count.
     const isStale = isLimited && (!probe || sent.at < wait.until);
-    const isProbe = isLimited && !!probe && sent.at <= probe.at + wait.roundTrip / 2;
+    const isProbe =
+      isLimited && !!probe && (probe.accepted <= 1 || sent.at <= probe.at + wait.roundTrip / 2);
     if (!isStale && !isProbe && !this.cut(now, refusal)) return false;
     this.accepted = Math.max(this.accepted - 1, 1);
     this.hintEnd = Math.min(this.hintEnd, now + after);
@@ -117,17 +125,26 @@ export class Rate {
   discount(): void {
     if (!this.isLimited) return;
     this.accepted = Math.max(this.accepted - 1, 1);
+    if (this.probe) this.probe.accepted--;
     this.nextAt -= 1 / this.limits.rate;
   }
 
-  /** A success well before every wait has run out shows that they concern one tenant only. */
-  succeeded(sentAt: number, isBulk: boolean): void {
+  /** True if the success has ended an outage. */
+  succeeded(sentAt: number, isBulk: boolean): boolean {
     this.chance.succeeded();
-    // Some servers ask for up to a minute whatever is left, and bulk has the time to find that out.
-    const margin = isBulk ? 2 * PATIENCE : SECOND;
-    if (!this.isLimited || sentAt < this.wait.until || sentAt > this.hintEnd - margin) return;
-    this.chance.suspect('tenant');
-    this.lift();
+    const isFirst = !this.hasSucceeded;
+    this.hasSucceeded = true;
+    if (!this.isLimited || sentAt < this.wait.until) return false;
+    // If it keeps happening with only a few places, it is other processes that hold them.
+    const isContested = this.window <= RUN && sentAt < this.recoveredAt + 4 * PATIENCE;
+    const wasOutage = this.isFailing && (this.refusals > RUN || isFirst) && !isContested;
+    if (wasOutage) this.recoveredAt = sentAt;
+    // A success well before every wait has run out shows that they concern one tenant only. But
+    // some servers ask for up to a minute whatever is left, and bulk has the time to find that out.
+    const wasTenant = sentAt <= this.hintEnd - (isBulk ? 2 * PATIENCE : SECOND);
+    if (wasTenant) this.chance.suspect('tenant');
+    if (wasTenant || wasOutage) this.lift();
+    return wasOutage;
   }
 
   /** Nothing is waiting, so limits that have more than doubled are lifted. */
@@ -140,7 +157,7 @@ export class Rate {
     this.refusals = this.trial.left = 0;
   }
 
-  private space(now: number, isRetry: boolean, late: number): void {
+  private space(now: number, isRetry: boolean, inFlight: number, late: number): void {
     const { trial } = this;
     const gap = 1 / (this.rate * this.gain);
     const idle = now - this.sentAt;
@@ -149,19 +166,25 @@ export class Rate {
       trial.endedAt = now;
     }
     if (this.probe) {
+      this.probe.accepted++;
       this.grown += Math.min(idle, LONGEST_GAP);
+      // Time with nothing to send is not the limit's doing, nor is the slow part of a long climb.
+      const isIdle = inFlight === 1 && idle > SECOND + RUN * gap;
+      if (isIdle) [this.since, this.mark.at] = [this.since + idle, this.mark.at + idle];
+      if (this.grown > DOUBLING && now > this.mark.at + SECOND && this.isFailing) this.remark(now);
       if (idle >= PATIENCE) this.window = Infinity;
       // Timers fire late, so a little lost time may be made up.
       this.nextAt = Math.max(this.nextAt, now - Math.max(gap, late + 2)) + gap;
     } else {
-      this.probe = { at: now, accepted: this.accepted };
+      this.probe = { at: now, accepted: 1 };
+      this.mark = { at: now, accepted: this.accepted };
       this.nextAt = now + gap;
     }
   }
 
   /** Begins a new estimate, mostly from what followed the last probe, unless chance explains it. */
   private cut(now: number, { sent, inFlight, isBulk }: Refused): boolean {
-    const { chance, trial, probe, isLimited } = this;
+    const { chance, trial, isLimited } = this;
     const run = chance.refused(now, sent, inFlight, isLimited ? this.wait.until : undefined);
     if (!run) {
       if (!isLimited || trial.left || sent.at <= trial.endedAt) return false;
@@ -172,7 +195,7 @@ export class Rate {
     }
     // Steady traffic has more to lose by a mistaken limit, and doubts it sooner.
     if (isLimited) chance.suspect(this.gain < (isBulk ? 1 : 1.5) ? 'early' : 'cut');
-    if (isLimited && probe) this.forget(probe.at, probe.accepted, 1 / RUN);
+    if (isLimited) this.remark(now);
     this.accepted -= run.length - 1;
     this.window = Math.max(Math.min(...run.map(({ beside }) => beside)), 1);
     this.hintEnd = Infinity;
@@ -185,9 +208,16 @@ export class Rate {
     const gap = Math.max((now - this.since) / this.accepted, this.refusals ? SHORTEST_GAP : 0);
     // Steady traffic probes well within a wait, to see whether it is meant for every call.
     const longest = now < this.hintEnd ? Math.min(after, isBulk ? Infinity : SECOND) : Infinity;
-    this.nextAt = now + Math.min(gap * ++this.refusals * (1 + draw), LONGEST_GAP, longest);
+    this.nextAt =
+      now +
+      Math.min(gap * ++this.refusals * (1 + draw), LONGEST_GAP / (this.isFailing ? 2 : 1), longest);
     this.wait = { until: this.nextAt, roundTrip: now - sent.at };
     this.probe = undefined;
+  }
+
+  private remark(now: number): void {
+    this.forget(this.mark.at, this.mark.accepted, 1 / RUN);
+    this.mark = { at: now, accepted: this.accepted };
   }
 
   /** Keeps only a `part` of the `count` that ended at `end`, at the same rate. */

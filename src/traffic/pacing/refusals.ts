@@ -65,11 +65,14 @@ export class Refusals {
     this.failing.sent(now, count, isRetry, inFlight, late);
   }
 
-  succeeded(now: number, sentAt: number, isBulk: boolean): void {
+  /** True if the success has ended an outage. */
+  succeeded(now: number, sentAt: number, isBulk: boolean): boolean {
     this.failuresInRow = 0;
     this.pause.succeeded(now, sentAt);
     this.throttled.succeeded(sentAt, isBulk);
-    this.failing.succeeded(sentAt, isBulk);
+    if (!this.failing.succeeded(sentAt, isBulk)) return false;
+    this.failing.restart(now, 0);
+    return true;
   }
 
   relax(): void {

@@ -23,11 +23,6 @@ export class RetryBudget {
     return this.size >= INITIAL;
   }
 
-  /** A longer run of failures is seldom chance. Several times as long, it is an outage. */
-  private get longestRun(): number {
-    return 2.5 + RUN * this.odds;
-  }
-
   /** When a retry may go, with `retries` in flight and the latest attempt sent at `sentAt`. */
   readyAt(retries: number, sentAt: number): number {
     if (retries + 1 <= this.size) return 0;
@@ -39,23 +34,31 @@ export class RetryBudget {
   /** `calls` are in flight or waiting. Saving up more than they could use would hide an outage. */
   succeeded(isFirst: boolean, calls: number, isHolding: boolean): void {
     this.failingSince = Infinity;
-    if (isFirst) {
-      // A second outage before the first one's backlog has drained shows that it must drain faster.
-      if (this.run > RUN * this.longestRun)
-        this.oddsBefore = this.odds + (this.oddsBefore === undefined ? 0 : 0.5);
-      const sample = (this.oddsBefore ?? 0) + Math.min(this.run, this.longestRun);
-      this.odds += (sample - this.odds) / RUN ** 2;
-      this.run = 0;
-    }
+    if (isFirst) this.endRun();
     if (!isHolding) this.oddsBefore = undefined;
     // It pays for the first attempts that usually fail, and for as many retries.
     this.size = Math.min(this.size + REWARD + 2 * this.odds, INITIAL + calls);
   }
 
-  failed(now: number, isFirst: boolean): void {
+  failed(now: number, isFirst: boolean, retries: number): void {
     this.failingSince = Math.min(this.failingSince, now);
-    // While a backlog drains, most failures are its own doing.
-    if (isFirst && (this.oddsBefore === undefined || this.size < DEBT + 0.5)) this.run++;
-    this.size = Math.max(this.size - 1, DEBT);
+    // While a backlog drains, most failures are its own doing, and show how much is too much.
+    const isDraining = this.oddsBefore !== undefined;
+    if (isFirst && (!isDraining || this.size < DEBT + 0.5)) this.run++;
+    this.size = Math.max(Math.min(this.size - 1, isDraining ? retries : Infinity), DEBT);
+  }
+
+  private endRun(): void {
+    const { run, odds, oddsBefore } = this;
+    // A longer run is seldom chance, and one several times as long is an outage.
+    const longest = 2.5 + RUN * odds;
+    this.run = 0;
+    if (run <= RUN * longest) {
+      this.odds += ((oddsBefore ?? 0) + Math.min(run, longest) - odds) / RUN ** 2;
+    } else {
+      // Each outage makes a backlog drain faster, most of all one that comes before it has drained.
+      this.oddsBefore = oddsBefore === undefined ? odds : odds + 0.5;
+      this.odds += REWARD / RUN + Math.min(odds, 2 * REWARD);
+    }
   }
 }

@@ -1,4 +1,4 @@
-import { PATIENCE, RUN, SECOND, SHORTEST_GAP } from './constants.ts';
+import { LONGEST_GAP, PATIENCE, RUN, SECOND, SHORTEST_GAP } from './constants.ts';
 
 /** So many calls at once are a burst. Doubled five times, they are the 1,000 that are promised. */
 const BURST = 32;
@@ -19,6 +19,10 @@ export class Window {
   isRamping = false;
   /** How long an attempt took to time out, while the window is cut. */
   private timeout = Infinity;
+  /** Timeouts since it was cut. */
+  private timeouts = 0;
+  private timedOutAt = -Infinity;
+  private strayAt = -Infinity;
   private grownAt = -Infinity;
   private repliedAt = -Infinity;
   /** The latest attempt's duration, whatever became of it. */
@@ -37,8 +41,15 @@ export class Window {
     return this.isRamping || this.isCut;
   }
 
+  /** Scales the steps down where a usual reply takes over a third of the timeout. */
+  private get slack(): number {
+    return Math.min(Math.max((this.timeout / Math.max(this.latency.usual, 1) - 1) / 2, 0.2), 1);
+  }
+
   /** When one more attempt may start. `isBacklog` if it is known not to be steady traffic. */
   readyAt(now: number, inFlight: number, isBacklog: boolean): number {
+    const wasQuiet = now > this.repliedAt + 2 * this.took + LONGEST_GAP;
+    if (wasQuiet && !inFlight) this.lift();
     // A window under 1 rests between attempts: one from each of many processes can be too much.
     if (!inFlight && this.size < 1) return this.repliedAt + this.took * (1 / this.size - 1);
     if (inFlight < Math.floor(this.size)) return 0;
@@ -46,11 +57,13 @@ export class Window {
       // What is in flight may be waiting for what is held, as when calls are nested.
       const stuckAt = this.repliedAt + Math.max(2 * this.timeout, PATIENCE);
       if (now < stuckAt) return stuckAt;
-      this.timeout = Infinity;
+      this.lift();
     }
     if (this.isRamping) return this.growInSilence(now);
     this.isRamping = isBacklog || now - this.grownAt < AT_ONCE;
     this.grownAt = this.isRamping ? now + SECOND : now;
+    // After a quiet time, the calls may be of another kind.
+    if (wasQuiet) this.latency.count = 0;
     if (this.isRamping) return this.grownAt + SHORTEST_GAP;
     this.size = inFlight + BURST - FEW;
     return now;
@@ -60,16 +73,16 @@ export class Window {
   succeeded(now: number, sentAt: number | undefined, inFlight: number, wasRamp: boolean): void {
     this.repliedAt = now;
     if (sentAt === undefined) return;
-    this.measure(now - sentAt);
+    this.measure(now, now - sentAt, inFlight);
     const isPrompt = this.took <= this.promptWithin();
     if (isPrompt) this.promptAt = Math.max(this.promptAt, sentAt);
     // In a queue, a later attempt would not have come back first.
     this.isQueueing = !isPrompt && this.promptAt <= sentAt;
     if (!this.isLimiting && !wasRamp) return;
     if (!this.isQueueing) {
-      if (this.size < 2 * inFlight + BURST) this.size += this.isCut ? STEP.up : 1;
+      if (this.size < 2 * inFlight + BURST) this.size += this.isCut ? STEP.up * this.slack : 1;
     } else if (this.isCut) {
-      this.size = Math.max(this.size - STEP.down, STEP.down);
+      this.size = Math.max(this.size - STEP.down * this.slack, STEP.down);
     } else {
       // Replies may have slowed for another reason, so a few more go each round trip.
       this.size += RUN / this.size;
@@ -77,21 +90,40 @@ export class Window {
   }
 
   /** Whether the timeout was taken as a sign of overload. `sentAt` is unknown if it was not timed. */
-  timedOut(now: number, sentAt: number | undefined, inFlight: number): boolean {
+  timedOut(now: number, sentAt: number | undefined, inFlight: number, isRetry: boolean): boolean {
     this.repliedAt = now;
     if (sentAt !== undefined) this.took = now - sentAt;
-    if (this.promptAt > (sentAt ?? Infinity)) return false;
-    // Its place is not filled again. The first timeout may be a stray, and only sets the window.
-    const size = this.isCut ? this.size - 1 : Infinity;
+    const isStray = this.promptAt > (sentAt ?? Infinity);
+    if (isStray) this.strayAt = now;
+    // Calls that always time out are not to start a cut, even the last of them in a job.
+    const isSuspect = isRetry || this.strayAt > (sentAt ?? now);
+    if (isStray || (isSuspect && !this.isCut)) return false;
+    this.timeouts++;
+    this.timedOutAt = now;
+    // Its place is not filled again, unless there were prompt replies lately and slack is short.
+    const step = this.promptAt > now - 3 * this.took ? this.slack : 1;
+    // The first timeout may be a stray, and only sets the window.
+    const size = this.isCut ? this.size - step : Infinity;
     this.size = Math.max(Math.min(size, inFlight + 1), STEP.down);
     this.timeout = sentAt === undefined ? Math.min(this.timeout, PATIENCE) : this.took;
     return true;
   }
 
-  /** Nothing is waiting, so the ramp is over, and a window with room to spare is lifted. */
+  /** Nothing is waiting, so the ramp is over. So is a cut with room to spare, or for a stray. */
   relax(inFlight: number): void {
     this.isRamping = false;
-    if (this.size >= 2 * inFlight + BURST) this.timeout = Infinity;
+    if (this.size >= 2 * inFlight + BURST || (this.timeouts === 1 && !inFlight)) this.lift();
+  }
+
+  /** An outage is over, and what was sent before it may be too much now. */
+  restart(): void {
+    this.size = Math.min(this.size, FEW);
+  }
+
+  private lift(): void {
+    this.timeout = Infinity;
+    this.timeouts = 0;
+    this.size = Math.max(this.size, FEW);
   }
 
   /** Without prompt replies to go by, the window a little more than doubles each second. */
@@ -106,13 +138,19 @@ export class Window {
     return now;
   }
 
-  private measure(took: number): void {
+  private measure(now: number, took: number, inFlight: number): void {
     const { latency } = this;
     this.took = took;
     latency.mean += (took - latency.mean) / Math.min(++latency.count, FEW);
-    if (latency.count <= FEW || latency.mean < latency.usual) latency.usual = latency.mean;
-    // Sending less has not made replies faster, so this is their new speed.
-    else if (this.size <= 1) latency.usual += (latency.mean - latency.usual) / BURST;
+    // Not even a lone worker would take so long over what is in flight, so this is other work.
+    if (!this.isCut && latency.mean > 2 * latency.usual * (inFlight + FEW)) latency.count = 0;
+    if (latency.count <= FEW || latency.mean < latency.usual) {
+      latency.usual = latency.mean;
+    } else if (this.size <= 1) {
+      // Sending less has not made replies faster, so this is their new speed.
+      const isSettled = now > this.timedOutAt + 2 * this.timeout;
+      latency.usual += (latency.mean - latency.usual) / (isSettled ? FEW : BURST);
+    }
   }
 
   /** The slowest reply that shows no queue. */
