@@ -1,3 +1,4 @@
+import { Accepted } from './accepted.ts';
 import { Chance, type Sent } from './chance.ts';
 import { LONGEST_GAP, PATIENCE, RUN, SAMPLE, SECOND, SHORTEST_GAP } from './constants.ts';
 
@@ -33,9 +34,7 @@ export class Rate {
   private window = Infinity;
   /** The milliseconds of sending for which those have grown. */
   private grown = 0;
-  /** Attempts not refused since `since`. Those in flight count, as refusals come back sooner. */
-  private accepted = 0;
-  private since: number;
+  private readonly accepted: Accepted;
   private hasSucceeded = false;
   private recoveredAt = -Infinity;
   private sentAt = 0;
@@ -45,15 +44,13 @@ export class Rate {
   private hintEnd = 0;
   /** When the first attempt after that wait was sent, and how many since have not been refused. */
   private probe: { at: number; accepted: number } | undefined;
-  /** The next cut goes mostly by what came after this point in the count. */
-  private mark = { at: 0, accepted: 0 };
   /** First attempts still to be sent at once, to see whether a lone refusal was chance. */
   private readonly trial = { left: 0, endedAt: -Infinity };
 
   constructor(now: number, kind: 'throttled' | 'failing') {
     this.chance = new Chance(kind);
     this.isFailing = kind === 'failing';
-    this.since = now;
+    this.accepted = new Accepted(now);
   }
 
   get isLimited(): boolean {
@@ -84,19 +81,19 @@ export class Rate {
 
   /** A burst has begun, and the quiet time before it says nothing about the limit. */
   restart(now: number, inFlight: number): void {
-    if (this.isLimited) return;
-    this.since = now;
-    this.accepted = inFlight;
+    if (!this.isLimited) this.accepted.restart(now, inFlight);
   }
 
   /** `late` is by how much the timer that let them go was overdue. */
   sent(now: number, count: number, isRetry: boolean, inFlight: number, late: number): void {
+    const { accepted } = this;
     if (!isRetry) this.chance.sent(count);
     if (this.isLimited) this.space(now, isRetry, inFlight, late);
-    else if (this.accepted > SAMPLE + 2 * inFlight && now - this.since > LONGEST_GAP) {
-      this.forget(now, this.accepted, 1 / 2);
+    else if (accepted.count > SAMPLE + 2 * inFlight && now - accepted.since > LONGEST_GAP) {
+      accepted.setMark(now);
+      accepted.fade(now, 1 / 2);
     }
-    this.accepted += count;
+    accepted.count += count;
     this.sentAt = now;
   }
 
@@ -109,14 +106,12 @@ export class Rate {
     const isProbe =
       isLimited && !!probe && (probe.accepted <= 1 || sent.at <= probe.at + wait.roundTrip / 2);
     if (!isStale && !isProbe && !this.cut(now, refusal)) return false;
-    this.accepted = Math.max(this.accepted - 1, 1);
+    this.accepted.takeBack(1);
     this.hintEnd = Math.min(this.hintEnd, now + after);
     if (!isStale) this.waitForProbe(now, refusal);
+    const { count, since } = this.accepted;
     // Below two in the longest gap there are too few answers to learn from.
-    this.rate = Math.max(
-      this.accepted / Math.max(this.wait.until - this.since, 1),
-      2 / LONGEST_GAP,
-    );
+    this.rate = Math.max(count / Math.max(this.wait.until - since, 1), 2 / LONGEST_GAP);
     this.grown = 0;
     return true;
   }
@@ -124,7 +119,7 @@ export class Rate {
   /** Takes back an attempt whose refusal says nothing about the limit, and gives its turn to the next. */
   discount(): void {
     if (!this.isLimited) return;
-    this.accepted = Math.max(this.accepted - 1, 1);
+    this.accepted.takeBack(1);
     if (this.probe) this.probe.accepted--;
     this.nextAt -= 1 / this.limits.rate;
   }
@@ -158,7 +153,7 @@ export class Rate {
   }
 
   private space(now: number, isRetry: boolean, inFlight: number, late: number): void {
-    const { trial } = this;
+    const { trial, accepted } = this;
     const gap = 1 / (this.rate * this.gain);
     const idle = now - this.sentAt;
     if (trial.left && !isRetry) {
@@ -169,15 +164,15 @@ export class Rate {
       this.probe.accepted++;
       this.grown += Math.min(idle, LONGEST_GAP);
       // Time with nothing to send is not the limit's doing, nor is the slow part of a long climb.
-      const isIdle = inFlight === 1 && idle > SECOND + RUN * gap;
-      if (isIdle) [this.since, this.mark.at] = [this.since + idle, this.mark.at + idle];
-      if (this.grown > DOUBLING && now > this.mark.at + SECOND && this.isFailing) this.remark(now);
+      if (inFlight === 1 && idle > SECOND + RUN * gap) accepted.skip(idle);
+      const isClimbing = this.isFailing && this.grown > DOUBLING;
+      if (isClimbing && now > accepted.markedAt + SECOND) accepted.fade(now, 1 / RUN);
       if (idle >= PATIENCE) this.window = Infinity;
       // Timers fire late, so a little lost time may be made up.
       this.nextAt = Math.max(this.nextAt, now - Math.max(gap, late + 2)) + gap;
     } else {
       this.probe = { at: now, accepted: 1 };
-      this.mark = { at: now, accepted: this.accepted };
+      accepted.setMark(now);
       this.nextAt = now + gap;
     }
   }
@@ -193,10 +188,12 @@ export class Rate {
       if (!isBulk) this.grown += SECOND;
       return false;
     }
-    // Steady traffic has more to lose by a mistaken limit, and doubts it sooner.
-    if (isLimited) chance.suspect(this.gain < (isBulk ? 1 : 1.5) ? 'early' : 'cut');
-    if (isLimited) this.remark(now);
-    this.accepted -= run.length - 1;
+    if (isLimited) {
+      // Steady traffic has more to lose by a mistaken limit, and doubts it sooner.
+      chance.suspect(this.gain < (isBulk ? 1 : 1.5) ? 'early' : 'cut');
+      this.accepted.fade(now, 1 / RUN);
+    }
+    this.accepted.takeBack(run.length - 1);
     this.window = Math.max(Math.min(...run.map(({ beside }) => beside)), 1);
     this.hintEnd = Infinity;
     this.refusals = trial.left = 0;
@@ -205,24 +202,12 @@ export class Rate {
 
   /** Waits about one gap longer for each probe that is refused, but not past the server's word. */
   private waitForProbe(now: number, { sent, after, isBulk, draw }: Refused): void {
-    const gap = Math.max((now - this.since) / this.accepted, this.refusals ? SHORTEST_GAP : 0);
+    const gap = Math.max(this.accepted.gap(now), this.refusals ? SHORTEST_GAP : 0);
     // Steady traffic probes well within a wait, to see whether it is meant for every call.
-    const longest = now < this.hintEnd ? Math.min(after, isBulk ? Infinity : SECOND) : Infinity;
-    this.nextAt =
-      now +
-      Math.min(gap * ++this.refusals * (1 + draw), LONGEST_GAP / (this.isFailing ? 2 : 1), longest);
+    const asked = now < this.hintEnd ? Math.min(after, isBulk ? Infinity : SECOND) : Infinity;
+    const longest = Math.min(asked, this.isFailing ? LONGEST_GAP / 2 : LONGEST_GAP);
+    this.nextAt = now + Math.min(gap * ++this.refusals * (1 + draw), longest);
     this.wait = { until: this.nextAt, roundTrip: now - sent.at };
     this.probe = undefined;
-  }
-
-  private remark(now: number): void {
-    this.forget(this.mark.at, this.mark.accepted, 1 / RUN);
-    this.mark = { at: now, accepted: this.accepted };
-  }
-
-  /** Keeps only a `part` of the `count` that ended at `end`, at the same rate. */
-  private forget(end: number, count: number, part: number): void {
-    this.since = end - (end - this.since) * part;
-    this.accepted -= count * (1 - part);
   }
 }
