@@ -158,6 +158,18 @@ describe('a refusal with a wait', () => {
     expect(longest(others.slice(200))).toBeLessThan(500);
   });
 
+  test.each([1, 2, 3, 4, 5, 6])(
+    'of a second, for a third of calls, loses none of the rest (%d)',
+    async (seed) => {
+      const retrier = retrierWith();
+      const random = seededRandom(seed);
+      const isSpent = many(3000, () => random() < 0.33);
+      const { call } = dependency((index) => isSpent[index] && refusal(429, 1000));
+      const calls = await steadily(75, 40, (index) => retrier.run(() => call(index)));
+      expect(failuresIn(calls.filter((_, index) => !isSpent[index]))).toEqual([]);
+    },
+  );
+
   test("holds another call for no longer than that one's maxRetryAfter", async () => {
     const retrier = retrierWith({ maxRetryAfter: 5000 });
     const { call } = closedUntil(2_400_000);

@@ -8,9 +8,10 @@ const PRIOR = { throttled: 0.025, failing: 0.6 };
 
 /**
  * What is added to that share by any cut, so that a long series is tested; by a cut though less was
- * being sent than had been accepted; and by proof that a refusal concerned one tenant.
+ * being sent than had been accepted; by a trial in steady traffic; and by proof that a refusal
+ * concerned one tenant.
  */
-const DOUBT = { cut: 0.0001, early: 0.001, tenant: 0.1 };
+const DOUBT = { cut: 0.0001, early: 0.001, trial: 0.02, tenant: 0.1 };
 
 /** What is known of an attempt that was timed. */
 export interface Sent {

@@ -185,7 +185,9 @@ export class Rate {
       if (!isLimited || trial.left || sent.at <= trial.endedAt) return false;
       trial.left = chance.trialSize;
       // If this is chance, so may the limit have been. If it is not, the next cut takes this back.
-      if (!isBulk) this.grown += SECOND;
+      if (isBulk) return false;
+      this.grown += SECOND;
+      chance.suspect('trial');
       return false;
     }
     if (isLimited) {
