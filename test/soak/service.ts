@@ -38,8 +38,12 @@ const pool = new pg.Pool({
   connectionTimeoutMillis: 10_000,
   idleTimeoutMillis: 3000,
 });
+let redisErrors = 0;
 const redis = await createClient({ url: settings.redis })
-  .on('error', () => note('Redis client error'))
+  .on('error', () => {
+    redisErrors++;
+    note('Redis client error');
+  })
   .connect();
 
 const fetch = createFetch({ attemptTimeout: 5000, ...notesOf('fetch') });
@@ -53,6 +57,7 @@ async function post(path: string, init: RequestInit): Promise<void> {
 }
 
 function book(order: Order, fencingToken: number, signal: AbortSignal): Promise<void> {
+  const errorsBefore = redisErrors;
   return audited('transaction', (id) =>
     db.transaction(
       async (client) => {
@@ -67,7 +72,8 @@ function book(order: Order, fencingToken: number, signal: AbortSignal): Promise<
           [order.amount, fencingToken, order.account],
         );
         if (fenced.rowCount) return;
-        note('stale fencing token');
+        // A Redis that is killed forgets its locks, and the other process may then take this one.
+        note(redisErrors > errorsBefore ? 'fenced after Redis was killed' : 'stale fencing token');
         throw new Error('A later holder has written this account');
       },
       { signal },
