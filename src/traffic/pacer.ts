@@ -17,6 +17,9 @@ import { type Entry, Queue } from './queue.ts';
 /** While all is well, timings thin out to one attempt in this many: each costs a clock read. */
 const TIME_EVERY = 1024;
 
+/** After so many milliseconds with no call, all that was learnt is forgotten. */
+const FORGET_AFTER = 2 * PATIENCE;
+
 const MAX_QUEUED = 1_000_000;
 
 /** Calls in one lane give up in the order they came. Retries have six: a job's, then by failures. */
@@ -72,7 +75,7 @@ export class Pacer implements Limiter, Backlog {
   }
 
   get limit(): Pace['limit'] {
-    const isForgotten = !this.pace.inFlight && this.clock.now() > this.activeAt + 2 * PATIENCE;
+    const isForgotten = !this.pace.inFlight && this.clock.now() > this.activeAt + FORGET_AFTER;
     return isForgotten ? { rate: Infinity, concurrency: Infinity } : this.pace.limit;
   }
 
@@ -113,7 +116,7 @@ export class Pacer implements Limiter, Backlog {
     }
     const isIdle = !inFlight && !this.queued && !this.untimed;
     // A clock goes back when a test replaces it.
-    const isStale = now < this.activeAt || now > this.activeAt + 2 * PATIENCE;
+    const isStale = now < this.activeAt || now > this.activeAt + FORGET_AFTER;
     if (isIdle && isStale && (now < this.activeAt || this.pace.serverWait(now).until <= now)) {
       this.pace = new Pace(now, this.random);
       this.patience = new Patience();

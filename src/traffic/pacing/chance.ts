@@ -61,7 +61,7 @@ export class Chance {
 
   /**
    * Counts a refusal. If it completes a run, gives all those sent about then and after `since`,
-   * which are not chance after all.
+   * which are not chance after all. `since` is when the last wait ended, if a limit is known.
    */
   refused(
     now: number,
@@ -71,8 +71,9 @@ export class Chance {
   ): Sent[] | undefined {
     const { recent } = this;
     if (recent.push(sent) > SAMPLE / RUN) recent.shift();
-    const length = this.runLength(since !== undefined);
-    const span = spanOf(length, since !== undefined);
+    const isLimited = since !== undefined;
+    const length = this.runLength(isLimited);
+    const span = spanOf(length, isLimited);
     const near = recent.filter(({ place }) => Math.abs(place - sent.place) < span);
     near.sort((a, b) => a.place - b.place);
     const first = near.find(

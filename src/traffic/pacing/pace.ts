@@ -11,10 +11,11 @@ import { Window } from './window.ts';
 export interface Attempt extends Sent {
   /** Its place among all that were sent, from 1. */
   readonly number: number;
-  /** Failures that its call had had, in all and beyond those that every call has. */
+  /** Failures that its call had had. */
   readonly depth: number;
+  /** The same, less those that `WarmUp` has found every call to have. */
   readonly failures: number;
-  /** It went for `WarmUp`. */
+  /** `WarmUp` let it go, whatever holds the rest. */
   readonly isUnheld: boolean;
   hasStarted: boolean;
 }
@@ -144,8 +145,17 @@ export class Pace {
     if (depth) this.retries++;
     if (!failures) this.hasRetryFailed = false;
     this.unstarted++;
-    const [number, place] = [this.sent, this.refusals.firstsSent];
-    return { at: now, beside, place, number, depth, failures, isUnheld, hasStarted: false };
+    const place = this.refusals.firstsSent;
+    return {
+      at: now,
+      beside,
+      place,
+      number: this.sent,
+      depth,
+      failures,
+      isUnheld,
+      hasStarted: false,
+    };
   }
 
   /** An attempt is timed from here, and not from when it was let go. */
