@@ -31,6 +31,8 @@ export interface PermitRequest {
   /** Milliseconds between attempts so far, and the part of that spent held. `rateLimit`'s are left out. */
   readonly waited: number;
   readonly held: number;
+  /** The pacer's note of the call's latest attempt, kept here so that the pacer holds on to no call. */
+  memo?: unknown;
   /** The open scopes around it. */
   readonly around?: readonly Holder[] | undefined;
   /** Its schedule, and whether it has a `fallback`, which bound how long it may be held. */

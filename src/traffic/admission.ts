@@ -33,6 +33,7 @@ export interface Limiters extends Account {
 /** Gets and holds the permits of one call. */
 export class CallAdmission implements Admission, PermitRequest {
   held: number;
+  memo: unknown;
   private heldBeforeFirst: number;
   /** Milliseconds that its retries have waited for `rateLimit`, which use up no patience. */
   private limited: number;

@@ -10,7 +10,7 @@ import {
 } from '../retry/limiter.ts';
 import type { PacingOptions } from './options.ts';
 import { PATIENCE, SECOND, SHORTEST_GAP } from './pacing/constants.ts';
-import { type Attempt, type Backlog, Pace } from './pacing/pace.ts';
+import { type Backlog, Pace, type Timed, type Way } from './pacing/pace.ts';
 import { fallbackWait, type Held, Patience } from './pacing/patience.ts';
 import { type Entry, Queue } from './queue.ts';
 
@@ -22,7 +22,7 @@ const FORGET_AFTER = 2 * PATIENCE;
 
 const MAX_QUEUED = 1_000_000;
 
-/** Calls in one lane give up in the order they came. Retries have six: a job's, then by failures. */
+/** Calls in one lane give up in the order they came. Retries have six, by their failures. */
 const JOBS = 0;
 const FALLBACKS = 1;
 const CALLS = 2;
@@ -32,6 +32,7 @@ const LANES = 9;
 interface Waiter extends Held {
   readonly done: (result: Permit | Refusal) => void;
   readonly lane: Queue<Waiter>;
+  readonly isRetry: boolean;
   entry: Entry<Waiter> | undefined;
   cancelTimer: (() => void) | undefined;
 }
@@ -71,7 +72,7 @@ export class Pacer implements Limiter, Backlog {
     this.options = options;
     this.clock = clock;
     this.random = random;
-    this.pace = new Pace(0, random);
+    this.pace = new Pace(0, this, random);
   }
 
   get limit(): Pace['limit'] {
@@ -118,7 +119,7 @@ export class Pacer implements Limiter, Backlog {
     // A clock goes back when a test replaces it.
     const isStale = now < this.activeAt || now > this.activeAt + FORGET_AFTER;
     if (isIdle && isStale && (now < this.activeAt || this.pace.serverWait(now).until <= now)) {
-      this.pace = new Pace(now, this.random);
+      this.pace = new Pace(now, this, this.random);
       this.patience = new Patience();
       this.calmLimit = 0;
     }
@@ -132,15 +133,15 @@ export class Pacer implements Limiter, Backlog {
     const now = this.now();
     const { pace } = this;
     const failures = failuresOf(request);
-    const isRetry = failures > 0;
-    if (failures === pace.warmUp.wanted(!isRetry || this.hasFirstAttempts))
+    const isRetry = pace.warmUp.beyond(failures) > 0;
+    if (failures === pace.warmUp.wanted(!failures || this.hasFirstAttempts))
       return this.grant(now, request, 'unheld');
     let at = Infinity;
     if (this.queued === (isRetry ? 0 : this.queuedRetries)) {
       at = isRetry ? pace.retryAt() : now;
       if (at <= now) at = pace.readyAt(now, isRetry, request.policy.job ? 'job' : 'call');
     }
-    if (at <= now) return this.grant(now, request);
+    if (at <= now) return this.grant(now, request, 'at-once');
     this.calmLimit = 0;
     if (this.queued >= (this.options.maxQueued ?? MAX_QUEUED) && !request.policy.job) {
       return isRetry ? 'paced' : 'queue-full';
@@ -148,10 +149,16 @@ export class Pacer implements Limiter, Backlog {
     return (done) => this.join(now, at, request, done);
   }
 
-  private grant(now: number, request: PermitRequest, kind?: 'unheld' | 'last'): Permit {
-    const attempt = this.pace.send(now, failuresOf(request), kind === 'unheld');
+  private grant(now: number, request: PermitRequest, way: Way): Permit {
+    const attempt = this.pace.send(
+      now,
+      failuresOf(request),
+      request.memo as Timed | undefined,
+      way,
+    );
+    request.memo = attempt;
     return {
-      isLast: kind === 'last',
+      isLast: way === 'last',
       started: () => {
         this.movedAt = this.now();
         this.pace.start(this.movedAt, attempt);
@@ -160,10 +167,10 @@ export class Pacer implements Limiter, Backlog {
     };
   }
 
-  private release(attempt: Attempt | undefined, sample: Sample): boolean {
+  private release(attempt: Timed | undefined, sample: Sample): boolean {
     const now = this.now();
     const { pace, patience, queued } = this;
-    const isFree = pace.end(now, attempt, sample, this);
+    const isFree = pace.end(now, attempt, sample);
     patience.ended(now, sample);
     this.movedAt = now;
     if (sample.health === 'well') {
@@ -177,7 +184,7 @@ export class Pacer implements Limiter, Backlog {
   }
 
   private join(now: number, at: number, request: PermitRequest, done: Waiter['done']): () => void {
-    const index = laneOf(request);
+    const index = laneOf(request, this.pace.warmUp.beyond(failuresOf(request)));
     const lane = this.lanes[index] as Queue<Waiter>;
     const waiter: Waiter = {
       request,
@@ -185,14 +192,15 @@ export class Pacer implements Limiter, Backlog {
       schedule: undefined,
       done,
       lane,
+      isRetry: index >= RETRIES,
       entry: undefined,
       cancelTimer: undefined,
     };
     waiter.entry = lane.push(waiter);
     this.queued++;
-    if (index >= RETRIES) this.queuedRetries++;
+    if (waiter.isRetry) this.queuedRetries++;
     this.patience.changed(now, 1, !request.attempts && !request.policy.job);
-    const hasFallback = index >= RETRIES && request.policy.fallback !== undefined;
+    const hasFallback = waiter.isRetry && request.policy.fallback !== undefined;
     const { maxWait = Infinity } = this.options;
     const longest = Math.min(maxWait, hasFallback ? fallbackWait(waiter) : Infinity);
     if (longest < Infinity) this.limitWait(now, waiter, longest - request.held);
@@ -218,7 +226,7 @@ export class Pacer implements Limiter, Backlog {
     waiter.lane.remove(waiter.entry);
     waiter.entry = undefined;
     waiter.cancelTimer?.();
-    if (laneOf(waiter.request) >= RETRIES) this.queuedRetries--;
+    if (waiter.isRetry) this.queuedRetries--;
     if (--this.queued === 0) this.clearTimer();
     return waiter;
   }
@@ -280,16 +288,15 @@ export class Pacer implements Limiter, Backlog {
       const defers = this.hasFirstAttempts && pace.wantsFirstAttempt;
       const waiter = this.next(retryAt <= now && !defers ? retry : undefined);
       if (!waiter) return retryAt;
-      const { request } = waiter;
-      const at = pace.readyAt(now, failuresOf(request) > 0, request.policy.job ? 'job' : 'queue');
+      const at = pace.readyAt(now, waiter.isRetry, waiter.request.policy.job ? 'job' : 'queue');
       if (at > now) return at;
-      this.send(now, waiter);
+      this.send(now, waiter, 'held');
     }
   }
 
-  private send(now: number, waiter: Waiter, kind?: 'unheld'): void {
+  private send(now: number, waiter: Waiter, way: Way): void {
     this.patience.changed(now, -1, false);
-    this.leave(waiter).done(this.grant(now, waiter.request, kind));
+    this.leave(waiter).done(this.grant(now, waiter.request, way));
   }
 
   /** Those with the fewest attempts go first, so that hopeless calls cannot starve the rest. */
@@ -333,10 +340,9 @@ function failuresOf({ attempts, health }: PermitRequest): number {
   return health === 'unknown' || health === 'well' ? 0 : attempts;
 }
 
-function laneOf(request: PermitRequest): number {
+function laneOf(request: PermitRequest, failures: number): number {
   const { job, fallback } = request.policy;
-  const failures = failuresOf(request);
-  if (failures) return job ? RETRIES : Math.min(RETRIES + failures, LANES - 1);
+  if (failures) return Math.min(RETRIES + failures, LANES) - 1;
   if (job) return JOBS;
   return fallback === undefined ? CALLS : FALLBACKS;
 }

@@ -1,106 +1,103 @@
-import { RUN, SAMPLE } from './constants.ts';
+import type { Attempt } from './attempt.ts';
+import { FEW, RUN, SAMPLE } from './constants.ts';
 
 /** A run of refusals shows a limit if chance would give it less often than this. */
-const UNLIKELY = 0.001;
+const UNLIKELY = 0.0001;
 
-/** Until a limit is found, the share that is put down to chance. A 503 seldom means a limit. */
-const PRIOR = { throttled: 0.025, failing: 0.6 };
+/** No greater share of attempts is put down to chance, so that a run is never over 18 long. */
+const MOST = 0.6;
 
-/**
- * What is added to that share by any cut, so that a long series is tested; by a cut though less was
- * being sent than had been accepted; by a trial in steady traffic; and by proof that a refusal
- * concerned one tenant.
- */
-const DOUBT = { cut: 0.0001, early: 0.001, trial: 0.02, tenant: 0.1 };
+/** The kinds of refusal. Each has its own chance, so that stray 503s do not blur a rate limit. */
+export type Kind = 'throttled' | 'failing';
 
-/** What is known of an attempt that was timed. */
-export interface Sent {
-  at: number;
-  /** Attempts that were in flight before it. */
-  readonly beside: number;
-  /** The first attempts that had been sent, itself included. */
-  readonly place: number;
+/** A refusal that has not been part of a run, and the part of one that it would make. */
+interface Stray {
+  readonly attempt: Attempt;
+  readonly part: number;
 }
 
 /**
  * Tells a limit from chance. A limit refuses attempts that were sent one after another, and chance
- * refuses one here and one there. The more it has refused, the longer the run must be.
+ * refuses one here and one there. The more it has refused, the longer a run must be.
  */
 export class Chance {
-  private share = 0;
-  private inRow = 0;
-  /** The latest refusals. Answers come out of order, so these are a few times the longest run. */
-  private readonly recent: Sent[] = [];
-  private readonly prior: number;
+  /** Recent first attempts, and how many of them chance has refused. */
+  private readonly tally = { sent: RUN, throttled: 0, failing: 0 };
+  /** By their attempts' numbers, as answers come out of order. */
+  private readonly strays = new Map<number, Stray>();
 
-  constructor(kind: keyof typeof PRIOR) {
-    this.prior = PRIOR[kind];
+  /** So many first attempts have been sent. */
+  sent(count: number, inFlight: number): void {
+    this.tally.sent += count;
+    this.keep(SAMPLE + inFlight);
   }
 
-  /** No refusal has lately been shown to be chance, though some may be suspected. */
-  get isNil(): boolean {
-    return this.share < 0.5 / SAMPLE;
+  /** Puts a refusal down to chance, until it turns out to be part of a run. */
+  blame({ health, failures }: Attempt): void {
+    if (!failures) this.tally[health as Kind]++;
   }
 
-  /** So many attempts, sent at once, get a run of refusals from a known limit that is spent. */
-  get trialSize(): number {
-    return spanOf(this.runLength(true), true) + 1;
-  }
-
-  sent(count: number): void {
-    if (this.share) this.share *= (1 - 1 / SAMPLE) ** count;
-  }
-
-  succeeded(): void {
-    this.inRow = 0;
-  }
-
-  suspect(reason: keyof typeof DOUBT): void {
-    this.raise(DOUBT[reason]);
-  }
-
-  /**
-   * Counts a refusal. If it completes a run, gives all those sent about then and after `since`,
-   * which are not chance after all. `since` is when the last wait ended, if a limit is known.
-   */
-  refused(
-    now: number,
-    sent: Sent,
-    inFlight: number,
-    since: number | undefined,
-  ): Sent[] | undefined {
-    const { recent } = this;
-    if (recent.push(sent) > SAMPLE / RUN) recent.shift();
-    const isLimited = since !== undefined;
-    const length = this.runLength(isLimited);
-    const span = spanOf(length, isLimited);
-    const near = recent.filter(({ place }) => Math.abs(place - sent.place) < span);
-    near.sort((a, b) => a.place - b.place);
-    const first = near.find(
-      ({ place }, i) => (near[i + length - 1]?.place ?? Infinity) - place < span,
-    );
-    // Slow failures may be too far out of order for that, but then nothing succeeds at all.
-    if (++this.inRow < length + RUN + inFlight && !first) {
-      this.raise((1 - this.share) / SAMPLE);
-      return undefined;
+  /** Notes a refusal. Gives how many more would make a run, which is at least `shortest` long. */
+  refused(attempt: Attempt, shortest: number, inFlight: number): number {
+    const { strays, tally } = this;
+    const kind = attempt.health as Kind;
+    const before = this.scan(attempt, -1);
+    const after = this.scan(attempt, 1);
+    // The refusals right beside it are what is in question.
+    const share = Math.max(tally[kind] - before.inRow - after.inRow, 0) / tally.sent;
+    const length = Math.max(Math.log(UNLIKELY) / Math.log(Math.min(share, MOST)), shortest);
+    strays.set(attempt.number, { attempt, part: 1 / length });
+    if (strays.size > 2 * (SAMPLE + inFlight)) {
+      for (const number of [...strays.keys()].slice(0, -SAMPLE - inFlight)) strays.delete(number);
     }
-    const from = Math.max((first ?? sent).at - (now - sent.at), since ?? -Infinity);
-    const run = recent.filter((each) => each === sent || each.at >= from);
-    this.share = Math.max(this.share - (run.length - 1) / SAMPLE, 0);
+    return length < Infinity ? Math.round((1 - before.part - after.part) * length) - 1 : length;
+  }
+
+  /** Gives the run that `attempt` has completed, with all that was refused about then. */
+  takeRun(now: number, attempt: Attempt): Attempt[] {
+    const { strays, tally } = this;
+    const since = this.scan(attempt, -1).since - (now - attempt.at);
+    const run = [...strays.values()].map((stray) => stray.attempt).filter(({ at }) => at >= since);
+    strays.clear();
+    for (const { health, failures } of run) {
+      if (failures) continue;
+      tally[health as Kind] = Math.max(tally[health as Kind] - 1, 0);
+      tally.sent = Math.max(tally.sent - 1, RUN);
+    }
+    // If this is a mistake, the next refusals are to show that soon.
+    this.keep(FEW);
     return run;
   }
 
-  private raise(by: number): void {
-    this.share = Math.min(this.share + by, PRIOR.failing);
+  /** The most that the refusals on one side add to a run. Each attempt among them takes a quarter away. */
+  private scan(from: Attempt, step: 1 | -1): { part: number; since: number; inRow: number } {
+    const best = { part: 0, since: from.at, inRow: 0 };
+    let part = 0;
+    let isInRow = true;
+    for (let number = from.number + step; part > best.part - 1 && part < 1; number += step) {
+      const stray = this.strays.get(number);
+      // Among retries that are expected to fail, one more is no news.
+      if (!stray || (from.failures && !stray.part)) {
+        part -= 1 / RUN;
+        isInRow = false;
+      } else if (stray.attempt.health === from.health) {
+        part += stray.part;
+        if (isInRow && !stray.attempt.failures) best.inRow++;
+        if (part < best.part) continue;
+        best.part = part;
+        best.since = Math.min(best.since, stray.attempt.at);
+      }
+    }
+    return best;
   }
 
-  private runLength(isLimited: boolean): number {
-    const share = Math.min(this.share + (isLimited ? 0 : this.prior), PRIOR.failing);
-    return Math.max(Math.ceil(Math.log(UNLIKELY) / Math.log(share)), 1);
+  /** Scales the tally down to so many attempts. */
+  private keep(most: number): void {
+    const { tally } = this;
+    const part = most / tally.sent;
+    if (part >= 1) return;
+    tally.sent = most;
+    tally.throttled *= part;
+    tally.failing *= part;
   }
-}
-
-/** The attempts that a run may cover. A limit that is being kept to lets a few of them through. */
-function spanOf(length: number, isLimited: boolean): number {
-  return isLimited ? Math.floor(1.5 * length) : length;
 }

@@ -1,20 +1,18 @@
 import type { Sample } from '../../retry/limiter.ts';
 import { Allowance } from './allowance.ts';
-import type { Sent } from './chance.ts';
-import { PATIENCE, RUN, SECOND, SHORTEST_GAP } from './constants.ts';
-import { Refusals } from './refusals.ts';
+import type { Attempt } from './attempt.ts';
+import { FEW, RUN, SECOND, SHORTEST_GAP } from './constants.ts';
+import { Limit, type Load } from './limit.ts';
+import { Pause } from './pause.ts';
+import { Retries } from './retries.ts';
 import { RetryBudget } from './retry-budget.ts';
 import { WarmUp } from './warm-up.ts';
 import { Window } from './window.ts';
 
-/** One attempt, as it was when sent. */
-export interface Attempt extends Sent {
-  /** Its place among all that were sent, from 1. */
-  readonly number: number;
-  /** Failures that its call had had. */
+/** An attempt that is timed. */
+export interface Timed extends Attempt {
+  /** All the failures that its call had had. */
   readonly depth: number;
-  /** The same, less those that `WarmUp` has found every call to have. */
-  readonly failures: number;
   /** `WarmUp` let it go, whatever holds the rest. */
   readonly isUnheld: boolean;
   hasStarted: boolean;
@@ -23,7 +21,10 @@ export interface Attempt extends Sent {
 /** Where an attempt comes from: a call that has just asked, a job, or the queue. */
 export type Source = 'call' | 'job' | 'queue';
 
-/** The calls that are waiting, and how many of them for a retry. */
+/** How it goes: at once, after a wait, as the last of a call that has waited enough, or by `WarmUp`. */
+export type Way = 'at-once' | 'held' | 'last' | 'unheld';
+
+/** The calls that are waiting. */
 export interface Backlog {
   readonly queued: number;
   readonly queuedRetries: number;
@@ -31,7 +32,7 @@ export interface Backlog {
 }
 
 /** The pacing algorithm: from how attempts went, says when the next may go. */
-export class Pace {
+export class Pace implements Load {
   inFlight = 0;
   /** Those of them that hold a permit but have not begun, as `rateLimit` holds them. */
   unstarted = 0;
@@ -39,31 +40,44 @@ export class Pace {
   late = 0;
   /** A burst or a job is draining, so this client can choose how much it sends. */
   isBulk = false;
+  readonly warmUp: WarmUp = new WarmUp();
+  readonly retries: Retries = new Retries();
+  private readonly window = new Window();
+  private refusals: Limit;
+  private budget = new RetryBudget();
+  private pause = new Pause();
+  private readonly allowance = new Allowance();
   private sent = 0;
   private sentAt: number;
-  /** The number of the last attempt that a ramp let go. */
+  /** The number of the last attempt that a ramp let go, and the latest made up for an untimed one. */
   private rampEnd = 0;
-  private retries = 0;
+  private guessed = 0;
+  private retriesInFlight = 0;
   /** A retry has failed since the last first attempt was sent. */
   private hasRetryFailed = false;
-  readonly warmUp: WarmUp = new WarmUp();
-  /** When a call last got through after many failures. */
-  private rescuedAt = -Infinity;
-  private readonly window = new Window();
-  private refusals: Refusals;
-  private readonly allowance = new Allowance();
-  private budget = new RetryBudget();
+  /** The latest first attempt had to wait. */
+  private wasHeld = false;
+  private readonly backlog: Backlog;
   private readonly random: () => number;
 
-  constructor(now: number, random: () => number) {
+  constructor(now: number, backlog: Backlog, random: () => number) {
+    this.backlog = backlog;
     this.sentAt = now;
-    this.refusals = new Refusals(now, random);
+    this.refusals = new Limit(now, this, random);
     this.random = random;
   }
 
   /** The dependency has shown that this client sends too much. */
   get isSlowed(): boolean {
     return this.window.isCut || this.refusals.isLimited;
+  }
+
+  get isOverloaded(): boolean {
+    return this.window.isCut;
+  }
+
+  get canTest(): boolean {
+    return this.wasHeld && (this.isBulk || this.backlog.hasFirstAttempts);
   }
 
   /** The attempts a second, and in flight, to which that has brought it. They may be infinite. */
@@ -75,8 +89,9 @@ export class Pace {
 
   /** The next attempt is to show how the dependency is, which a call that keeps failing cannot. */
   get wantsFirstAttempt(): boolean {
-    const { isTesting, pause } = this.refusals;
-    return isTesting || this.sentAt < pause.until || (this.isBulk && this.hasRetryFailed);
+    const { isTesting, isLimited } = this.refusals;
+    const isInDoubt = this.hasRetryFailed && (this.isBulk || isLimited);
+    return isTesting || isInDoubt || this.sentAt < this.pause.until;
   }
 
   /** How many attempts may be in flight without being timed or asking here. */
@@ -86,34 +101,38 @@ export class Pace {
       !this.isSlowed &&
       this.budget.isFull &&
       !this.allowance.isKnown &&
-      now >= this.refusals.pause.until;
+      now >= this.pause.until;
     return isCalm ? this.window.size : 0;
   }
 
   /** When the server's own word lets calls go again, and since when it has held them. */
   serverWait(now: number): { since: number; until: number } {
-    const { allowance, refusals } = this;
-    if (now < refusals.pause.until) return refusals.pause;
+    const { allowance, pause } = this;
+    if (now < pause.until) return pause;
     return { since: allowance.readAt, until: allowance.spentUntil(this.sent) };
   }
 
-  /** When a retry may go, if `readyAt` agrees. In bulk, retries only take first attempts' turns. */
+  /** When a retry may go, if `readyAt` agrees. */
   retryAt(): number {
-    return this.isBulk ? 0 : this.budget.readyAt(this.retries, this.sentAt);
+    const { inFlight, retriesInFlight } = this;
+    // In bulk, retries only take the turns of first attempts, unless those are going with no wait.
+    const isUnpaced = inFlight > retriesInFlight && !this.backlog.hasFirstAttempts;
+    if (this.isBulk && (this.refusals.isLimited || !isUnpaced)) return 0;
+    return this.budget.readyAt(retriesInFlight, this.sentAt, inFlight);
   }
 
   /** When the next attempt may go. Any answer can make that sooner. */
   readyAt(now: number, isRetry: boolean, source: Source): number {
     const { inFlight, window } = this;
     const at = Math.max(
-      this.refusals.pause.readyAt(now, this.sentAt, this.isBulk),
+      this.pause.readyAt(now, this.sentAt, this.isBulk),
       this.allowance.readyAt(now, this.sent, inFlight),
-      this.refusals.readyAt(inFlight, isRetry),
+      this.refusals.readyAt(isRetry),
     );
     if (at > now) return at;
     // Retries are no burst: their own budget limits them.
     if (isRetry && !window.isLimiting) return now;
-    const counted = window.isLimiting ? inFlight : inFlight - this.retries;
+    const counted = window.isLimiting ? inFlight : inFlight - this.retriesInFlight;
     const { isRamping } = window;
     // What has not been sent cannot have met silence.
     if (isRamping && this.unstarted && counted >= Math.floor(window.size))
@@ -121,45 +140,54 @@ export class Pace {
     const roomAt = window.readyAt(now, counted, source !== 'call');
     // Steady traffic that was held ramps up too, but it is not bulk: more keeps arriving.
     const isBurst = source === 'call' && window.isRamping && !isRamping;
-    if (!this.isBulk && (isBurst || (source === 'job' && window.isLimiting))) {
+    if (!this.isBulk && (isBurst || source === 'job')) {
       this.isBulk = true;
-      this.refusals.restart(now, inFlight);
+      if (window.isLimiting) this.refusals.restart(now, inFlight);
     }
     return roomAt;
   }
 
-  /** Counts attempts that have been sent. */
-  count(now: number, attempts: number, isRetry = false): void {
+  /** Counts first attempts that have been sent, and not timed. */
+  count(now: number, attempts: number): void {
     this.sent += attempts;
-    this.refusals.sent(now, attempts, isRetry, this.inFlight, this.late);
+    this.refusals.count(now, attempts, attempts);
   }
 
-  send(now: number, depth: number, isUnheld: boolean): Attempt {
-    const failures = Math.max(depth - this.warmUp.failures, 0);
-    if (isUnheld) this.warmUp.sent(depth);
-    const beside = this.inFlight++;
-    if (isUnheld) this.sent++;
-    else this.count(now, 1, failures > 0);
-    this.sentAt = now;
-    if (this.window.isRamping) this.rampEnd = this.sent;
-    if (depth) this.retries++;
-    if (!failures) this.hasRetryFailed = false;
-    this.unstarted++;
-    const place = this.refusals.firstsSent;
-    return {
+  /** Lets an attempt go. Its call has failed `depth` times, the latest of them in `last`. */
+  send(now: number, depth: number, last: Attempt | undefined, way: Way): Timed {
+    const isUnheld = way === 'unheld';
+    const failures = this.warmUp.beyond(depth);
+    const attempt: Timed = {
+      number: ++this.sent,
       at: now,
-      beside,
-      place,
-      number: this.sent,
-      depth,
+      beside: this.inFlight++,
       failures,
+      ownFailures: failures && last ? last.ownFailures + (last.isExcess ? 0 : 1) : 0,
+      health: 'unknown',
+      isExcess: false,
+      depth,
       isUnheld,
       hasStarted: false,
     };
+    this.unstarted++;
+    this.sentAt = now;
+    if (this.window.isRamping) this.rampEnd = this.sent;
+    if (failures) this.retriesInFlight++;
+    if (!failures) {
+      this.hasRetryFailed = false;
+      this.wasHeld = way === 'held';
+    }
+    if (isUnheld) {
+      this.warmUp.sent(depth);
+    } else {
+      this.refusals.space(now, attempt, this.late);
+      this.refusals.count(now, 1, failures ? 0 : 1);
+    }
+    return attempt;
   }
 
   /** An attempt is timed from here, and not from when it was let go. */
-  start(now: number, attempt: Attempt): void {
+  start(now: number, attempt: Timed): void {
     if (attempt.hasStarted) return;
     attempt.hasStarted = true;
     attempt.at = now;
@@ -170,63 +198,92 @@ export class Pace {
    * Learns from an attempt that has ended, which is `undefined` if it was not timed. Says whether
    * its failure is to be free: not to use up one of its call's attempts.
    */
-  end(now: number, attempt: Attempt | undefined, sample: Sample, backlog: Backlog): boolean {
+  end(now: number, attempt: Timed | undefined, sample: Sample): boolean {
     const { health, quota } = sample;
     this.inFlight--;
     if (attempt && !attempt.hasStarted) this.unstarted--;
-    if (attempt?.depth) this.retries--;
+    if (attempt?.failures) this.retriesInFlight--;
     if (quota) this.allowance.read(now, attempt?.number ?? this.sent - this.inFlight, quota);
     if (attempt?.isUnheld && this.warmUp.ended(health === 'well')) {
-      this.refusals = new Refusals(now, this.random);
+      this.refusals = new Limit(now, this, this.random);
       this.budget = new RetryBudget();
+      this.pause = new Pause();
     }
-    if (health === 'well') this.succeeded(now, attempt, backlog);
+    if (health === 'well') this.succeeded(now, attempt);
     const isExpected = health !== 'timed-out' && (attempt?.depth ?? 0) < this.warmUp.failures;
     if (health === 'well' || health === 'unknown' || isExpected) return false;
-    return this.failed(now, attempt, sample, backlog);
+    return this.failed(now, attempt, sample);
   }
 
   /** Another process was told to wait. */
   hear(now: number, wait: number): void {
-    this.refusals.pause.begin(now, wait, false);
+    this.pause.begin(now, wait, false);
   }
 
-  private succeeded(now: number, attempt: Attempt | undefined, backlog: Backlog): void {
+  private succeeded(now: number, attempt: Timed | undefined): void {
     const { inFlight, refusals } = this;
-    const { queued, hasFirstAttempts } = backlog;
+    const { queued, queuedRetries, hasFirstAttempts } = this.backlog;
+    const isFirst = !attempt?.failures;
     const wasRamp = !!attempt && attempt.number <= this.rampEnd;
     this.warmUp.succeeded(attempt?.depth ?? 0);
+    // What was sent while all timed out says nothing of a limit.
+    if (this.window.timeouts > RUN) refusals.restart(now, inFlight);
     this.window.succeeded(now, attempt?.at, inFlight, wasRamp);
-    this.budget.succeeded(!attempt?.failures, inFlight + queued, backlog.queuedRetries > 0);
-    if (attempt && refusals.succeeded(now, attempt.at, this.isBulk)) this.window.restart();
-    if (attempt && attempt.failures > RUN) this.rescuedAt = now;
+    this.budget.succeeded(now, isFirst, inFlight + queued, queuedRetries);
+    if (attempt) {
+      this.pause.succeeded(now, attempt.at);
+      this.retries.succeeded(now, attempt);
+      if (refusals.succeeded(now, attempt)) this.window.restart();
+    }
     if (!hasFirstAttempts) this.window.relax(inFlight);
     if (queued) return;
     refusals.relax();
     // Bulk is over once a new call gets through with no wait.
-    this.isBulk &&= wasRamp || !!attempt?.failures || refusals.isLimited;
+    this.isBulk &&= wasRamp || !isFirst || refusals.isLimited;
   }
 
-  private failed(
-    now: number,
-    attempt: Attempt | undefined,
-    sample: Sample,
-    backlog: Backlog,
-  ): boolean {
-    const { inFlight, isBulk, refusals } = this;
+  private failed(now: number, timed: Timed | undefined, sample: Sample): boolean {
+    const { inFlight, retries, backlog } = this;
     const { health } = sample;
-    const failures = attempt?.failures ?? 0;
-    const sent = attempt ?? { at: now, beside: inFlight, place: refusals.firstsSent };
-    const load = { inFlight, isBulk, hasFirstAttempts: backlog.hasFirstAttempts };
-    const isOverload =
-      health === 'timed-out' && this.window.timedOut(now, attempt?.at, inFlight, failures > 0);
-    const isRefusal = !attempt?.isUnheld && refusals.failed(now, sent, failures, sample, load);
-    this.hasRetryFailed ||= failures > 0;
-    if (!isRefusal) this.budget.failed(now, !failures, this.retries);
-    const isBacklog = isBulk || backlog.queued > 0;
-    if (isRefusal && health === 'throttled' && isBacklog) return true;
-    // Other failures may be the call's own fault, and one that always fails must end.
-    const isSearch = isOverload ? backlog.queued > 0 : isBulk && refusals.rateFor(health).isLimited;
-    return failures < 2 * RUN && (isSearch || now < this.rescuedAt + PATIENCE);
+    const attempt = timed ?? this.guess(now);
+    const isTimeout = health === 'timed-out';
+    attempt.health = health;
+    if (isTimeout) {
+      attempt.isExcess = this.window.timedOut(now, timed?.at, inFlight, attempt.ownFailures > 0);
+    } else if (!timed?.isUnheld && (health === 'throttled' || this.isBulk || this.isOverloaded)) {
+      this.refused(now, attempt, sample.after);
+    }
+    if (isTimeout || !attempt.isExcess) this.budget.failed(now, attempt, this.retriesInFlight);
+    retries.failed(attempt);
+    if (attempt.failures) this.hasRetryFailed = true;
+    else if (!attempt.isExcess) this.warmUp.firstFailed();
+    // Timeouts are slow, and a call that always has them must end.
+    const isSearch = attempt.isExcess && (!isTimeout || attempt.failures < FEW);
+    return (isSearch && backlog.queued > 0) || retries.mayYetSucceed(now, attempt);
+  }
+
+  private refused(now: number, attempt: Attempt, after: number | undefined): void {
+    const { refusals, retries, backlog } = this;
+    const isFirst = !attempt.failures;
+    const isNeeded = !backlog.hasFirstAttempts && (this.isBulk || refusals.isLimited);
+    const isEvidence = isFirst || retries.isBelieved(attempt, isNeeded);
+    refusals.refused(now, attempt, isEvidence);
+    // Under a known limit, a lone refusal is tested before its wait is believed.
+    const isNews = attempt.isExcess ? isEvidence : isFirst && !refusals.isLimited;
+    if (after && isNews) this.pause.begin(now, after, refusals.waits >= RUN);
+  }
+
+  /** Stands for a first attempt that was not timed. Those are taken to end in the order they began. */
+  private guess(now: number): Attempt {
+    this.guessed = Math.max(this.sent - this.inFlight, this.guessed + 1);
+    return {
+      number: this.guessed,
+      at: now,
+      beside: this.inFlight,
+      failures: 0,
+      ownFailures: 0,
+      health: 'unknown',
+      isExcess: false,
+    };
   }
 }

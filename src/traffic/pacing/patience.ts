@@ -2,11 +2,8 @@ import { scheduleLength } from '../../backoff/delay.ts';
 import type { Health } from '../../classify/diagnosis.ts';
 import { longestHint } from '../../retry/decision.ts';
 import type { PermitRequest, Sample } from '../../retry/limiter.ts';
-import { LONGEST_GAP, PATIENCE, SECOND } from './constants.ts';
+import { FEW, LONG_PATIENCE, LONGEST_GAP, PATIENCE, SECOND } from './constants.ts';
 import type { Pace } from './pace.ts';
-
-/** Bulk and throttled calls wait this long with no success: twice a limit by the minute. */
-const LONG_PATIENCE = 4 * PATIENCE;
 
 /** The longest wait asked by a server that a job sits out. */
 export const JOB_MAX_RETRY_AFTER = 3_600_000;
@@ -29,13 +26,14 @@ export class Patience {
   /** When the failures since the last success began, or the server's first wait in them ends. */
   private downSince = Infinity;
   private hasWaited = false;
+  private hasTimedOut = false;
   private health: Health = 'well';
   private period = { since: -Infinity, growth: 0, hasNewCalls: false };
   private periodsGrowing = 0;
 
   /** A server goes on working through requests that have timed out, which takes longer still. */
   private get longPatience(): number {
-    return this.health === 'timed-out' ? 5 * LONG_PATIENCE : LONG_PATIENCE;
+    return this.hasTimedOut ? 5 * LONG_PATIENCE : LONG_PATIENCE;
   }
 
   awake(now: number): number {
@@ -54,9 +52,10 @@ export class Patience {
   ended(now: number, { health, after = 0 }: Sample): void {
     if (health === 'unknown') return;
     this.health = health;
+    this.hasTimedOut = health === 'timed-out' || (this.hasTimedOut && health !== 'well');
     if (health === 'well') {
       this.succeededAt = this.awake(now);
-      if (this.succeededAt - this.downSince > LONGEST_GAP) this.recoveredAt = this.succeededAt;
+      if (this.succeededAt - this.downSince > 2 * LONGEST_GAP) this.recoveredAt = this.succeededAt;
       this.downSince = Infinity;
       this.hasWaited = false;
     } else if (after > 0 && after <= JOB_MAX_RETRY_AFTER && !this.hasWaited) {
@@ -72,7 +71,7 @@ export class Patience {
     const { since, growth, hasNewCalls } = this.period;
     const age = this.awake(now) - since;
     if (age >= PATIENCE) {
-      const hasGrown = growth > 0 && hasNewCalls && age < 2 * PATIENCE;
+      const hasGrown = growth > FEW && hasNewCalls && age < 2 * PATIENCE;
       this.periodsGrowing = hasGrown ? this.periodsGrowing + 1 : 0;
       this.period = { since: this.awake(now), growth: 0, hasNewCalls: false };
     }
@@ -96,7 +95,7 @@ export class Patience {
     if (isJob) return attempts ? untilDown : Math.max(untilDown, PATIENCE - waited);
     // One period of growth may be a burst, which then drains.
     const isGrowing = this.periodsGrowing >= 2 && this.period.growth > 0;
-    const isRationed = attempts > 0 && !pace.isBulk && !pace.isSlowed;
+    const isRationed = attempts > 0 && !pace.isBulk && !pace.isSlowed && !pace.retries.areSound;
     const untilRationed = isRationed ? this.recoveredAt + PATIENCE - awake : Infinity;
     const left = Math.max(patience - waited, isGrowing ? 0 : Math.min(untilDown, untilRationed));
     if (!policy.fallback || down < 0) return left;

@@ -2,7 +2,7 @@ import { RUN } from './constants.ts';
 
 /**
  * Notices a dependency that fails each call's first attempts whatever the load, as one does that
- * builds an answer on demand. Until a first attempt succeeds, one call at a time goes unheld.
+ * builds an answer on demand. While no first attempt succeeds, one call at a time goes unheld.
  */
 export class WarmUp {
   /** The failures that every call has been found to need. They are no news. */
@@ -10,8 +10,15 @@ export class WarmUp {
   /** The failures that the next unheld attempt is to have had, and whether it is in flight. */
   private depth = 1;
   private isInFlight = false;
-  /** Unheld attempts in a row that have succeeded after the same number of failures. */
+  /** The fewest failures after which an unheld attempt has succeeded, and how many have done so. */
   private run = { depth: 0, length: 0 };
+  /** First attempts that have failed in a row, and at how many to search again. */
+  private readonly firsts = { failed: 0, lookAt: RUN * RUN };
+
+  /** How many of a call's `failures` are more than every call has. */
+  beyond(failures: number): number {
+    return Math.max(failures - this.failures, 0);
+  }
 
   /** The failures of the attempt that may go now, whatever holds the rest; or -1. */
   wanted(hasFirstAttempts: boolean): number {
@@ -30,7 +37,12 @@ export class WarmUp {
     this.isInFlight = false;
     if (depth > RUN) return false;
     this.depth = isWell ? 0 : depth + 1;
-    if (!isWell) return false;
+    // One unlucky call does not end a search that is going well.
+    if (this.depth > RUN && run.length) {
+      run.length--;
+      this.depth = 0;
+    }
+    if (!isWell || (run.length && depth > run.depth)) return false;
     this.run = { depth, length: depth === run.depth ? run.length + 1 : 1 };
     if (this.run.length < RUN) return false;
     this.failures = depth;
@@ -41,6 +53,17 @@ export class WarmUp {
   /** Any attempt has succeeded after so many `failures`. */
   succeeded(failures: number): void {
     this.failures = Math.min(this.failures, failures);
-    if (!failures) this.depth = Infinity;
+    if (failures > this.failures) return;
+    this.depth = Infinity;
+    this.run.length = 0;
+    this.firsts.failed = 0;
+    this.firsts.lookAt = RUN * RUN;
+  }
+
+  /** A first attempt has failed. The longer they all do, the more seldom is the search begun again. */
+  firstFailed(): void {
+    if (++this.firsts.failed < this.firsts.lookAt) return;
+    this.firsts.lookAt *= RUN;
+    if (this.depth > RUN && !this.isInFlight) this.depth = 1;
   }
 }

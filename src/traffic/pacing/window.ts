@@ -1,4 +1,4 @@
-import { LONGEST_GAP, PATIENCE, RUN, SECOND, SHORTEST_GAP } from './constants.ts';
+import { FEW, LONGEST_GAP, PATIENCE, RUN, SECOND, SHORTEST_GAP } from './constants.ts';
 
 /** So many calls at once are a burst. Doubled five times, they are the 1,000 that are promised. */
 const BURST = 32;
@@ -6,23 +6,22 @@ const BURST = 32;
 /** "At once", in milliseconds. Starting a real request takes a fraction of one. */
 const AT_ONCE = 10;
 
-/** The window of a job that has just begun, and the replies over which their time is averaged. */
-const FEW = BURST / 4;
-
 /** After a timeout, what a prompt reply adds and a slow one takes. More would swing too widely. */
-const STEP = { up: 0.7, down: 0.6 };
+const STEP = 0.7;
 
 /** Limits the attempts in flight, during a burst and after timeouts. */
 export class Window {
   /** While nothing is limited, the number in flight at which to look for a burst. */
-  size = FEW;
+  size: number = FEW;
   isRamping = false;
+  /** Timeouts since the latest prompt reply. */
+  timeouts = 0;
   /** How long an attempt took to time out, while the window is cut. */
   private timeout = Infinity;
-  /** Timeouts since it was cut. */
-  private timeouts = 0;
-  private timedOutAt = -Infinity;
+  private hasShrunk = false;
+  /** When an attempt last timed out while others came back far sooner. */
   private strayAt = -Infinity;
+  private cutAt = 0;
   private grownAt = -Infinity;
   private repliedAt = -Infinity;
   /** The latest attempt's duration, whatever became of it. */
@@ -41,14 +40,9 @@ export class Window {
     return this.isRamping || this.isCut;
   }
 
-  /** Scales the steps down where a usual reply takes over a third of the timeout. */
-  private get slack(): number {
-    return Math.min(Math.max((this.timeout / Math.max(this.latency.usual, 1) - 1) / 2, 0.2), 1);
-  }
-
   /** When one more attempt may start. `isBacklog` if it is known not to be steady traffic. */
   readyAt(now: number, inFlight: number, isBacklog: boolean): number {
-    const wasQuiet = now > this.repliedAt + 2 * this.took + LONGEST_GAP;
+    const wasQuiet = now > this.repliedAt + 2 * (this.took + LONGEST_GAP);
     if (wasQuiet && !inFlight) this.lift();
     // A window under 1 rests between attempts: one from each of many processes can be too much.
     if (!inFlight && this.size < 1) return this.repliedAt + this.took * (1 / this.size - 1);
@@ -73,38 +67,45 @@ export class Window {
   succeeded(now: number, sentAt: number | undefined, inFlight: number, wasRamp: boolean): void {
     this.repliedAt = now;
     if (sentAt === undefined) return;
-    this.measure(now, now - sentAt, inFlight);
+    this.measure(now - sentAt, inFlight);
     const isPrompt = this.took <= this.promptWithin();
-    if (isPrompt) this.promptAt = Math.max(this.promptAt, sentAt);
+    if (isPrompt) {
+      this.promptAt = Math.max(this.promptAt, sentAt);
+      this.timeouts = 0;
+    }
     // In a queue, a later attempt would not have come back first.
     this.isQueueing = !isPrompt && this.promptAt <= sentAt;
     if (!this.isLimiting && !wasRamp) return;
     if (!this.isQueueing) {
-      if (this.size < 2 * inFlight + BURST) this.size += this.isCut ? STEP.up * this.slack : 1;
+      if (this.size < 2 * inFlight + BURST) this.size += this.isCut ? this.step() : 1;
     } else if (this.isCut) {
-      this.size = Math.max(this.size - STEP.down * this.slack, STEP.down);
+      this.size = Math.max(this.size - this.step(), Math.min(this.size, STEP));
     } else {
       // Replies may have slowed for another reason, so a few more go each round trip.
       this.size += RUN / this.size;
     }
   }
 
-  /** Whether the timeout was taken as a sign of overload. `sentAt` is unknown if it was not timed. */
-  timedOut(now: number, sentAt: number | undefined, inFlight: number, isRetry: boolean): boolean {
+  /**
+   * Whether the timeout was taken as a sign of overload. `sentAt` is unknown if it was not timed.
+   * A call that `isSuspect` may always time out, and is not to start a cut.
+   */
+  timedOut(now: number, sentAt: number | undefined, inFlight: number, isSuspect: boolean): boolean {
     this.repliedAt = now;
     if (sentAt !== undefined) this.took = now - sentAt;
     const isStray = this.promptAt > (sentAt ?? Infinity);
-    if (isStray) this.strayAt = now;
-    // Calls that always time out are not to start a cut, even the last of them in a job.
-    const isSuspect = isRetry || this.strayAt > (sentAt ?? now);
-    if (isStray || (isSuspect && !this.isCut)) return false;
-    this.timeouts++;
-    this.timedOutAt = now;
-    // Its place is not filled again, unless there were prompt replies lately and slack is short.
-    const step = this.promptAt > now - 3 * this.took ? this.slack : 1;
-    // The first timeout may be a stray, and only sets the window.
-    const size = this.isCut ? this.size - step : Infinity;
-    this.size = Math.max(Math.min(size, inFlight + 1), STEP.down);
+    if (isStray && this.took > 2 * this.latency.mean) this.strayAt = now;
+    if (isStray || (!this.isCut && (isSuspect || this.strayAt > (sentAt ?? now)))) return false;
+    if (!this.isCut) this.cutAt = now;
+    // One timeout may be a stray, and only stops the growth. Each further one takes a place away.
+    if (this.timeouts++) {
+      // Below 1 it shrinks by parts. Its rests, like probes, get longer as the trouble goes on.
+      const rest = Math.min((now - this.cutAt) / FEW, 2 * LONGEST_GAP);
+      const least = Math.min(this.took / (this.took + rest + 1), STEP);
+      this.size = Math.max(this.size - 1, Math.min(this.size, 1) * STEP, least);
+      this.hasShrunk = true;
+    }
+    this.size = Math.min(this.isCut ? this.size : Infinity, inFlight + 1);
     this.timeout = sentAt === undefined ? Math.min(this.timeout, PATIENCE) : this.took;
     return true;
   }
@@ -112,7 +113,7 @@ export class Window {
   /** Nothing is waiting, so the ramp is over. So is a cut with room to spare, or for a stray. */
   relax(inFlight: number): void {
     this.isRamping = false;
-    if (this.size >= 2 * inFlight + BURST || (this.timeouts === 1 && !inFlight)) this.lift();
+    if (this.size >= 2 * inFlight + BURST || (!this.hasShrunk && !inFlight)) this.lift();
   }
 
   /** An outage is over, and what was sent before it may be too much now. */
@@ -123,7 +124,16 @@ export class Window {
   private lift(): void {
     this.timeout = Infinity;
     this.timeouts = 0;
+    this.hasShrunk = false;
     this.size = Math.max(this.size, FEW);
+  }
+
+  /** Steps are smaller where a usual reply takes over a third of the timeout. */
+  private step(): number {
+    // So few in flight and a reply faster than usual: the timeouts may have been chance.
+    if (this.size < RUN && this.took < this.latency.usual) return STEP;
+    const slack = (this.timeout / Math.max(this.latency.usual, 1) - 1) / 2;
+    return STEP * Math.min(Math.max(slack, 1 / RUN), 1);
   }
 
   /** Without prompt replies to go by, the window a little more than doubles each second. */
@@ -138,7 +148,7 @@ export class Window {
     return now;
   }
 
-  private measure(now: number, took: number, inFlight: number): void {
+  private measure(took: number, inFlight: number): void {
     const { latency } = this;
     this.took = took;
     latency.mean += (took - latency.mean) / Math.min(++latency.count, FEW);
@@ -148,8 +158,7 @@ export class Window {
       latency.usual = latency.mean;
     } else if (this.size <= 1) {
       // Sending less has not made replies faster, so this is their new speed.
-      const isSettled = now > this.timedOutAt + 2 * this.timeout;
-      latency.usual += (latency.mean - latency.usual) / (isSettled ? FEW : BURST);
+      latency.usual += (latency.mean - latency.usual) / (2 * FEW);
     }
   }
 
@@ -157,6 +166,6 @@ export class Window {
   private promptWithin(): number {
     const { usual } = this.latency;
     if (!this.isCut) return 2 * usual + SHORTEST_GAP / 2;
-    return usual + Math.max(this.timeout - usual, 0) / 4;
+    return usual + Math.max(this.timeout - usual, usual) / 5;
   }
 }
