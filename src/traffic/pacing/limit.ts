@@ -16,6 +16,8 @@ export interface Load {
   readonly canTest: boolean;
   /** Timeouts have shown that too much is being sent. */
   readonly isOverloaded: boolean;
+  /** Some calls are told to wait while others get through, as when one tenant has no quota. */
+  readonly hasOwnWaits: boolean;
 }
 
 /**
@@ -171,6 +173,7 @@ export class Limit {
     // A limit that has held for a while is due to refuse. Sooner than that, it may have been a mistake.
     const { count, mark } = this.accepted;
     if (this.isLimited) return count - mark.count >= FEW && this.grown >= SECOND ? 1 : RUN;
+    if (this.load.hasOwnWaits) return FEW + RUN;
     // At the very start, chance is yet to be measured.
     return Math.max(FEW - number / 3, 2);
   }
@@ -181,7 +184,7 @@ export class Limit {
     this.nextAt -= 1 / this.limits.rate;
     const isTested = trial.left > 0 || number <= trial.last;
     if (failures || health !== this.kind || isTested || !this.load.canTest) return;
-    trial.left = missing;
+    trial.left = missing + 2;
     // If this is chance, so may the limit have been.
     this.grown += SECOND;
   }

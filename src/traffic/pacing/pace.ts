@@ -76,6 +76,10 @@ export class Pace implements Load {
     return this.window.isCut;
   }
 
+  get hasOwnWaits(): boolean {
+    return this.pause.wasRefuted(this.sentAt);
+  }
+
   get canTest(): boolean {
     return this.wasHeld && (this.isBulk || this.backlog.hasFirstAttempts);
   }
@@ -180,6 +184,7 @@ export class Pace implements Load {
     if (isUnheld) {
       this.warmUp.sent(depth);
     } else {
+      this.pause.sent();
       this.refusals.space(now, attempt, this.late);
       this.refusals.count(now, 1, failures ? 0 : 1);
     }
@@ -229,7 +234,7 @@ export class Pace implements Load {
     // What was sent while all timed out says nothing of a limit.
     if (this.window.timeouts > RUN) refusals.restart(now, inFlight);
     this.window.succeeded(now, attempt?.at, inFlight, wasRamp);
-    this.budget.succeeded(now, isFirst, inFlight + queued, queuedRetries);
+    this.budget.succeeded(now, attempt, inFlight + queued, queuedRetries);
     if (attempt) {
       this.pause.succeeded(now, attempt.at);
       this.retries.succeeded(now, attempt);
@@ -270,6 +275,7 @@ export class Pace implements Load {
     refusals.refused(now, attempt, isEvidence);
     // Under a known limit, a lone refusal is tested before its wait is believed.
     const isNews = attempt.isExcess ? isEvidence : isFirst && !refusals.isLimited;
+    if (attempt.health === 'throttled') this.pause.refused(now, attempt.at, after ?? 0);
     if (after && isNews) this.pause.begin(now, after, refusals.waits >= RUN);
   }
 

@@ -25,7 +25,7 @@ export class Retries {
   /** Once a call has got through after a run of its own failures, others may have twice as many more. */
   mayYetSucceed(now: number, { ownFailures }: Attempt): boolean {
     const { failures, until } = this.rescue;
-    return now < until && ownFailures < 2 * failures;
+    return now < until && ownFailures >= RUN && ownFailures < 2 * failures;
   }
 
   succeeded(now: number, attempt: Attempt): void {
