@@ -213,7 +213,9 @@ export class Job<I, T> implements JobControl {
       this.failed++;
       const info = retryInfo(outcome.reason);
       if (info?.attempts === 0) this.fail(outcome.reason, true);
-      else if (info) this.gaveUp(outcome.reason, info);
+      // One that was paced has been counted on its way to the fallback.
+      else if (info && !(info.reason === 'paced' && this.policy.fallback))
+        this.gaveUp(outcome.reason, info);
     } else if (this.traffic.failure === undefined) {
       this.paced.count = 0;
       this.wasAnswered = true;

@@ -120,7 +120,7 @@ describe('all credentials share', () => {
     await clock.run(steadily(20, 5, () => fetch(URL, { ...as('ann'), retry: false })));
     for (const who of 'bcdef') track(fetch(URL, as(who)));
     await clock.advance(500);
-    expect(sent.length).toBeLessThan(100 + 8);
+    expect(sent.length).toBeLessThan(100 + 2 * 5);
   });
 
   test('the breaker', async () => {

@@ -7,11 +7,12 @@ import { FEW, LONGEST_GAP, PATIENCE, RUN, SAMPLE, SECOND, SHORTEST_GAP } from '.
 const CUT = 0.95;
 
 /** The limits double in so many milliseconds. Fewer find room sooner, and are refused more often. */
-const DOUBLING = 6500;
+const DOUBLING = 7000;
 
 /** How things stand around the limit. */
 export interface Load {
   readonly inFlight: number;
+  readonly isBulk: boolean;
   /** First attempts are waiting, so a refusal can be tested by sending some at once. */
   readonly canTest: boolean;
   /** Timeouts have shown that too much is being sent. */
@@ -31,6 +32,8 @@ export class Limit {
   private accepted: Accepted;
   /** The kind of refusal that made the latest cut. */
   private kind: Kind | undefined;
+  /** There was no limit before that cut. */
+  private isFirst = true;
   /** Attempts each millisecond, and in flight, as that cut found them. */
   private rate = Infinity;
   private window = Infinity;
@@ -123,7 +126,7 @@ export class Limit {
     }
     this.grown += Math.min(idle, SECOND);
     // Time with nothing to send is not the limit's doing.
-    if (!beside && idle > SECOND + RUN * gap) accepted.skip(idle);
+    if (!beside && idle > SECOND + RUN * gap + this.took) accepted.skip(idle - this.took);
     if (idle >= PATIENCE) this.window = Infinity;
     // Timers fire late, so a little lost time may be made up.
     this.nextAt = Math.max(this.nextAt, now - Math.max(gap, late + 2)) + gap;
@@ -134,6 +137,11 @@ export class Limit {
     this.took = now - at;
     if (number < this.probe) return false;
     this.peak = Math.max(this.peak, beside + 1);
+    // A first limit that rests on so few is a guess, which each success soon raises.
+    if (this.isLimited && this.isFirst && this.accepted.mark.count < FEW) {
+      this.grown += SECOND;
+      this.nextAt = Math.min(this.nextAt, this.sentAt + 1 / this.limits.rate);
+    }
     if (this.kind !== 'failing' || this.waits < RUN) return false;
     this.lift();
     this.restart(now, 0);
@@ -157,7 +165,7 @@ export class Limit {
       const missing = this.chance.refused(attempt, shortest, this.load.inFlight);
       if (this.isMeasuring) this.chance.blame(attempt);
       if (missing <= 0) this.cut(now, attempt);
-      else if (this.isLimited) this.test(attempt, missing);
+      else if (this.isLimited) this.test(now, attempt, missing);
     }
   }
 
@@ -178,13 +186,15 @@ export class Limit {
     return Math.max(FEW - number / 3, 2);
   }
 
-  /** A refusal that is no run gives its turn to the next attempt, and those `missing` go at once. */
-  private test({ failures, health, number }: Attempt, missing: number): void {
+  /** A refusal that is no run gives its turn to the next attempt, and enough for a run go at once. */
+  private test(now: number, { failures, health, number, at }: Attempt, missing: number): void {
     const { trial } = this;
-    this.nextAt -= 1 / this.limits.rate;
+    const { rate } = this.limits;
+    this.nextAt -= 1 / rate;
     const isTested = trial.left > 0 || number <= trial.last;
     if (failures || health !== this.kind || isTested || !this.load.canTest) return;
-    trial.left = missing + 2;
+    // A limit may have made room for one or two while the refusal came back.
+    trial.left = missing + Math.min(Math.round((now - at) * rate), 2);
     // If this is chance, so may the limit have been.
     this.grown += SECOND;
   }
@@ -195,6 +205,7 @@ export class Limit {
       each.isExcess = true;
       refusedAt = Math.min(refusedAt, each.beside);
     }
+    this.isFirst = !this.isLimited;
     if (this.isLimited) this.accepted.fade();
     // Few may have been in flight only because a server's wait held the rest.
     this.window = Math.max(refusedAt, this.peak / 2, 1);
@@ -203,10 +214,15 @@ export class Limit {
     this.wait(now, attempt);
   }
 
-  /** Waits one or two gaps, and as many more for each probe that has been refused. */
+  /**
+   * Waits one or two gaps, and as many more for each probe that has been refused. Outside bulk each
+   * caller feels that wait, so it is a little shorter.
+   */
   private wait(now: number, attempt: Attempt): void {
     const gap = Math.max(this.accepted.gap(now), this.waits ? SHORTEST_GAP : 0);
-    this.nextAt = now + Math.min(gap * ++this.waits, LONGEST_GAP) * (1 + this.random());
+    this.nextAt =
+      now +
+      Math.min(gap * ++this.waits, LONGEST_GAP) * ((this.load.isBulk ? 1 : 0.5) + this.random());
     this.roundTrip = now - attempt.at;
     this.probe = Infinity;
     this.grown = this.trial.left = 0;

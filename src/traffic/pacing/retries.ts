@@ -22,7 +22,10 @@ export class Retries {
     return ownFailures < +this.areSound + +isNeeded;
   }
 
-  /** Once a call has got through after a run of its own failures, others may have twice as many more. */
+  /**
+   * Once a call has got through after a run of its own failures, others' are free up to twice
+   * that. Their first few still count, so that they back off.
+   */
   mayYetSucceed(now: number, { ownFailures }: Attempt): boolean {
     const { failures, until } = this.rescue;
     return now < until && ownFailures >= RUN && ownFailures < 2 * failures;
