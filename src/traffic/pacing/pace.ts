@@ -253,6 +253,7 @@ export class Pace implements Load {
     const attempt = timed ?? this.guess(now);
     const isTimeout = health === 'timed-out';
     attempt.health = health;
+    if (timed && !isTimeout) this.pause.failed(now, timed.at, sample.after ?? 0);
     if (isTimeout) {
       attempt.isExcess = this.window.timedOut(now, timed?.at, inFlight, attempt.ownFailures > 0);
     } else if (!timed?.isUnheld && (health === 'throttled' || this.isBulk || this.isOverloaded)) {
@@ -275,7 +276,6 @@ export class Pace implements Load {
     refusals.refused(now, attempt, isEvidence);
     // Under a known limit, a lone refusal is tested before its wait is believed.
     const isNews = attempt.isExcess ? isEvidence : isFirst && !refusals.isLimited;
-    if (attempt.health === 'throttled') this.pause.refused(now, attempt.at, after ?? 0);
     if (after && isNews) this.pause.begin(now, after, refusals.waits >= RUN);
   }
 

@@ -34,8 +34,8 @@ export class Pause {
     this.until = Math.max(this.until, now + wait);
   }
 
-  /** A probe has been refused. If it was told to wait less, the longer wait was not meant for it. */
-  refused(now: number, sentAt: number, wait: number): void {
+  /** If a probe that has failed was told to wait less, or not at all, the longer wait was not meant for it. */
+  failed(now: number, sentAt: number, wait: number): void {
     if (sentAt > this.since) this.until = Math.min(this.until, now + wait);
   }
 
