@@ -12,6 +12,10 @@ export class Accepted {
     this.since = now;
   }
 
+  copy(): Accepted {
+    return Object.assign(new Accepted(0), this, { mark: { ...this.mark } });
+  }
+
   /** The mean time between them in milliseconds, were the count to end at `end`. */
   gap(end: number): number {
     return Math.max(end - this.since, 1) / Math.max(this.count, 1);

@@ -2,12 +2,7 @@ import { Accepted } from './accepted.ts';
 import type { Attempt } from './attempt.ts';
 import { Chance, type Kind } from './chance.ts';
 import { FEW, LONGEST_GAP, PATIENCE, RUN, SAMPLE, SECOND, SHORTEST_GAP } from './constants.ts';
-
-/** After a run of refusals, send at this part of what was accepted, so that the server has slack. */
-const CUT = 0.95;
-
-/** The limits double in so many milliseconds. Fewer find room sooner, and are refused more often. */
-const DOUBLING = 7000;
+import { DOUBLING, Level } from './level.ts';
 
 /** How things stand around the limit. */
 export interface Load {
@@ -15,8 +10,6 @@ export interface Load {
   readonly isBulk: boolean;
   /** First attempts are waiting, so a refusal can be tested by sending some at once. */
   readonly canTest: boolean;
-  /** Timeouts have shown that too much is being sent. */
-  readonly isOverloaded: boolean;
   /** Some calls are told to wait while others get through, as when one tenant has no quota. */
   readonly hasOwnWaits: boolean;
 }
@@ -28,19 +21,10 @@ export interface Load {
 export class Limit {
   /** The waits since the latest cut: one, and one more for each probe that was refused. */
   waits = 0;
+  level: Level;
+  /** What to go back to if the latest cut was for an outage, and whether it already looks so. */
+  private undo: { level: Level; at: number; isLikely: boolean } | undefined;
   private readonly chance = new Chance();
-  private accepted: Accepted;
-  /** The kind of refusal that made the latest cut. */
-  private kind: Kind | undefined;
-  /** There was no limit before that cut. */
-  private isFirst = true;
-  /** Attempts each millisecond, and in flight, as that cut found them. */
-  private rate = Infinity;
-  private window = Infinity;
-  /** The milliseconds of sending for which those have grown. */
-  private grown = 0;
-  /** The most that have been in flight with one that succeeded, since that cut. */
-  private peak = 0;
   /** The number of the first attempt after the latest wait, which is infinite until it is sent. */
   private probe = 0;
   /** How long the latest success took, and the refusal that began the latest wait. */
@@ -48,6 +32,8 @@ export class Limit {
   private roundTrip = 0;
   /** First attempts still to be sent at once to test a refusal, and the number of the last that was. */
   private readonly trial = { left: 0, last: 0 };
+  /** The number of the latest refusal that was no run. */
+  private stray = 0;
   private sentAt = 0;
   private nextAt = 0;
   private readonly load: Load;
@@ -55,12 +41,12 @@ export class Limit {
 
   constructor(now: number, load: Load, random: () => number) {
     this.load = load;
-    this.accepted = new Accepted(now);
+    this.level = new Level(now);
     this.random = random;
   }
 
   get isLimited(): boolean {
-    return this.rate < Infinity;
+    return this.level.isLimited;
   }
 
   /** The next attempt is to show whether refusals go on. */
@@ -68,34 +54,27 @@ export class Limit {
     return this.probe === Infinity || this.trial.left > 0;
   }
 
-  /** Attempts each millisecond, and in flight, that may be sent now. */
-  get limits(): { rate: number; window: number } {
-    // Flat near the limit that was found, and exponential beyond it, up to a millionfold.
-    const gain = Math.min(CUT - 1 + Math.cosh((Math.acosh(2) * this.grown) / DOUBLING), 1e6);
-    return { rate: this.rate * gain, window: Math.max(Math.round(this.window * gain), 1) };
-  }
-
   /** Once 429s have shown a limit, those that cannot be tested are not put down to chance. */
   private get isMeasuring(): boolean {
-    return this.kind !== 'throttled' || this.load.canTest;
+    return this.level.kind !== 'throttled' || this.load.canTest;
   }
 
   readyAt(isRetry: boolean): number {
     if (!this.isLimited || (this.trial.left && !isRetry)) return 0;
     // What is in flight may be waiting for what is held, as when calls are nested.
-    return this.load.inFlight >= this.limits.window ? this.sentAt + PATIENCE : this.nextAt;
+    return this.load.inFlight >= this.level.limits.window ? this.sentAt + PATIENCE : this.nextAt;
   }
 
   /** A ramp has begun, and the quiet time before it says nothing about the limit. */
   restart(now: number, inFlight: number): void {
     if (this.isLimited) return;
-    this.accepted = new Accepted(now);
-    this.accepted.count = inFlight;
+    this.level.accepted = new Accepted(now);
+    this.level.accepted.count = inFlight;
   }
 
   /** Counts attempts that have been sent, of which so many were first attempts. */
   count(now: number, attempts: number, firsts: number): void {
-    const { accepted } = this;
+    const { accepted } = this.level;
     const { inFlight } = this.load;
     const isOld = accepted.count > SAMPLE + 2 * inFlight && now > accepted.since + 2 * LONGEST_GAP;
     if (isOld && !this.isLimited) {
@@ -109,40 +88,43 @@ export class Limit {
 
   /** Sets the time of the attempt after this one, whose timer was `late` milliseconds overdue. */
   space(now: number, { number, beside }: Attempt, late: number): void {
-    if (!this.isLimited) return;
-    const { accepted, trial } = this;
-    const gap = 1 / this.limits.rate;
+    const { level, trial } = this;
+    if (!level.isLimited) return;
+    const gap = 1 / level.limits.rate;
     const idle = now - this.sentAt;
     if (this.probe === Infinity) {
       this.probe = number;
-      accepted.setMark(now);
+      level.accepted.setMark(now);
       // The next waits until this one's refusal would have come.
       this.nextAt = now + Math.max(gap, Math.min(2 * this.roundTrip, SECOND));
       return;
     }
+    if (this.undoCut(now)) return;
     if (trial.left) {
       trial.left--;
       trial.last = number;
     }
-    this.grown += Math.min(idle, SECOND);
+    level.grown += Math.min(idle, SECOND);
     // Time with nothing to send is not the limit's doing.
-    if (!beside && idle > SECOND + RUN * gap + this.took) accepted.skip(idle - this.took);
-    if (idle >= PATIENCE) this.window = Infinity;
+    if (!beside && idle > SECOND + RUN * gap + this.took) level.accepted.skip(idle - this.took);
+    if (idle >= PATIENCE) level.window = Infinity;
     // Timers fire late, so a little lost time may be made up.
     this.nextAt = Math.max(this.nextAt, now - Math.max(gap, late + 2)) + gap;
   }
 
   /** True if the success has ended an outage: a long run of refusals other than 429s. */
   succeeded(now: number, { number, beside, at }: Attempt): boolean {
+    const { level } = this;
     this.took = now - at;
     if (number < this.probe) return false;
-    this.peak = Math.max(this.peak, beside + 1);
+    level.peak = Math.max(level.peak, beside + 1);
     // A first limit that rests on so few is a guess, which each success soon raises.
-    if (this.isLimited && this.isFirst && this.accepted.mark.count < FEW) {
-      this.grown += SECOND;
-      this.nextAt = Math.min(this.nextAt, this.sentAt + 1 / this.limits.rate);
+    if (level.isLimited && level.isFirst && level.accepted.mark.count < FEW) {
+      level.grown += SECOND;
+      this.nextAt = Math.min(this.nextAt, this.sentAt + 1 / level.limits.rate);
     }
-    if (this.kind !== 'failing' || this.waits < RUN) return false;
+    if (level.kind !== 'failing' || this.waits < RUN) return false;
+    if (this.undoCut(now)) return false;
     this.lift();
     this.restart(now, 0);
     return true;
@@ -150,8 +132,11 @@ export class Limit {
 
   /** Learns from a refusal. One that is not `isEvidence` may say more about its call than the limit. */
   refused(now: number, attempt: Attempt, isEvidence: boolean): void {
-    const { accepted, probe } = this;
+    const { probe } = this;
+    const { accepted } = this.level;
     accepted.count--;
+    const level = (attempt.number <= probe && this.undo?.level) || this.level;
+    if (attempt.health === 'failing') level.failed++;
     if (attempt.number < probe) {
       // It was sent before the wait, and only corrects the count.
       attempt.isExcess = true;
@@ -171,16 +156,16 @@ export class Limit {
 
   /** Nothing is waiting, so limits that have doubled are lifted. */
   relax(): void {
-    if (this.isLimited && this.grown > DOUBLING) this.lift();
+    if (this.isLimited && this.level.grown > DOUBLING) this.lift();
   }
 
   /** The fewest refusals that make a run, however rare chance has been. */
   private shortestRun({ health, number }: Attempt): number {
+    const { level } = this;
     // A 503 seldom means a limit.
-    if (health === 'failing' && this.kind !== health) return this.load.isOverloaded ? RUN : 2 * FEW;
+    if (health === 'failing' && level.kind !== health) return 2 * FEW;
     // A limit that has held for a while is due to refuse. Sooner than that, it may have been a mistake.
-    const { count, mark } = this.accepted;
-    if (this.isLimited) return count - mark.count >= FEW && this.grown >= SECOND ? 1 : RUN;
+    if (level.isLimited) return level.held >= FEW && level.grown >= SECOND ? 1 : RUN;
     if (this.load.hasOwnWaits) return FEW + RUN;
     // At the very start, chance is yet to be measured.
     return Math.max(FEW - number / 3, 2);
@@ -188,30 +173,53 @@ export class Limit {
 
   /** A refusal that is no run gives its turn to the next attempt, and enough for a run go at once. */
   private test(now: number, { failures, health, number, at }: Attempt, missing: number): void {
-    const { trial } = this;
-    const { rate } = this.limits;
-    this.nextAt -= 1 / rate;
+    const { level, trial } = this;
+    const { rate } = level.limits;
+    // Several 503s in a row may be a short outage, which is not to be hurried through.
+    if (health === level.kind || number > this.stray + 1) this.nextAt -= 1 / rate;
+    this.stray = number;
     const isTested = trial.left > 0 || number <= trial.last;
-    if (failures || health !== this.kind || isTested || !this.load.canTest) return;
+    if (failures || health !== level.kind || isTested || !this.load.canTest) return;
     // A limit may have made room for one or two while the refusal came back.
     trial.left = missing + Math.min(Math.round((now - at) * rate), 2);
     // If this is chance, so may the limit have been.
-    this.grown += SECOND;
+    level.grown += SECOND;
   }
 
   private cut(now: number, attempt: Attempt): void {
-    let refusedAt = Infinity;
+    const { level } = this;
+    let inFlight = Infinity;
     for (const each of this.chance.takeRun(now, attempt)) {
       each.isExcess = true;
-      refusedAt = Math.min(refusedAt, each.beside);
+      inFlight = Math.min(inFlight, each.beside);
     }
-    this.isFirst = !this.isLimited;
-    if (this.isLimited) this.accepted.fade();
-    // Few may have been in flight only because a server's wait held the rest.
-    this.window = Math.max(refusedAt, this.peak / 2, 1);
-    this.kind = attempt.health as Kind;
-    this.waits = this.peak = 0;
+    // A limit that has held does not refuse below itself.
+    const isLikely = level.isLimited && level.held >= FEW && attempt.beside < level.window;
+    this.undo = attempt.health === 'failing' ? { level, at: now, isLikely } : undefined;
+    this.level = level.next(attempt.health as Kind, inFlight);
+    this.waits = 0;
     this.wait(now, attempt);
+  }
+
+  /**
+   * Goes back to the level before a run of 503s that went on though less was sent. Otherwise a
+   * dependency that is up and down in turn would have the limit cut to nothing.
+   */
+  private undoCut(now: number): boolean {
+    const { undo, waits } = this;
+    // After a long outage with no limit known, it is better to ramp up again.
+    if (!undo || !(waits > 1 || undo.isLikely) || (waits >= FEW && !undo.level.isLimited))
+      return false;
+    this.undo = undefined;
+    if (!undo.level.isWorthKeeping) return false;
+    this.level = undo.level;
+    this.level.failed = 0;
+    this.level.accepted.skip(now - undo.at);
+    this.level.accepted.setMark(now);
+    this.waits = 0;
+    this.nextAt = now;
+    if (!this.isLimited) this.lift();
+    return true;
   }
 
   /**
@@ -219,23 +227,24 @@ export class Limit {
    * caller feels that wait, so it is a little shorter.
    */
   private wait(now: number, attempt: Attempt): void {
-    const gap = Math.max(this.accepted.gap(now), this.waits ? SHORTEST_GAP : 0);
-    this.nextAt =
-      now +
-      Math.min(gap * ++this.waits, LONGEST_GAP) * ((this.load.isBulk ? 1 : 0.5) + this.random());
+    const gap = Math.max(this.level.accepted.gap(now), this.waits ? SHORTEST_GAP : 0);
+    const gaps = (this.load.isBulk ? 1 : 0.5) + this.random();
+    this.nextAt = now + Math.min(gap * ++this.waits, LONGEST_GAP) * gaps;
     this.roundTrip = now - attempt.at;
     this.probe = Infinity;
-    this.grown = this.trial.left = 0;
+    this.level.grown = this.trial.left = 0;
     this.estimate();
   }
 
   /** Much slower than probes and replies, and there would be too few answers to learn from. */
   private estimate(): void {
-    this.rate = 1 / Math.min(this.accepted.gap(this.nextAt), Math.max(LONGEST_GAP, 2 * this.took));
+    const gap = this.level.accepted.gap(this.nextAt);
+    this.level.rate = 1 / Math.min(gap, Math.max(LONGEST_GAP, 2 * this.took));
   }
 
   private lift(): void {
-    this.rate = this.window = Infinity;
+    this.level.rate = this.level.window = Infinity;
     this.waits = this.trial.left = this.probe = 0;
+    this.undo = undefined;
   }
 }

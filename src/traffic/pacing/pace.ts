@@ -72,10 +72,6 @@ export class Pace implements Load {
     return this.window.isCut || this.refusals.isLimited;
   }
 
-  get isOverloaded(): boolean {
-    return this.window.isCut;
-  }
-
   get hasOwnWaits(): boolean {
     return this.pause.wasRefuted(this.sentAt);
   }
@@ -86,7 +82,7 @@ export class Pace implements Load {
 
   /** The attempts a second, and in flight, to which that has brought it. They may be infinite. */
   get limit(): { rate: number; concurrency: number } {
-    const { rate, window } = this.refusals.limits;
+    const { rate, window } = this.refusals.level.limits;
     const cut = this.window.isCut ? Math.max(Math.floor(this.window.size), 1) : Infinity;
     return { rate: SECOND * rate, concurrency: Math.min(window, cut) };
   }
@@ -253,10 +249,10 @@ export class Pace implements Load {
     const attempt = timed ?? this.guess(now);
     const isTimeout = health === 'timed-out';
     attempt.health = health;
-    if (timed && !isTimeout) this.pause.failed(now, timed.at, sample.after ?? 0);
+    if (timed) this.pause.failed(now, timed.at, sample.after ?? 0);
     if (isTimeout) {
       attempt.isExcess = this.window.timedOut(now, timed?.at, inFlight, attempt.ownFailures > 0);
-    } else if (!timed?.isUnheld && (health === 'throttled' || this.isBulk || this.isOverloaded)) {
+    } else if (!timed?.isUnheld && (health === 'throttled' || this.isBulk)) {
       this.refused(now, attempt, sample.after);
     }
     if (isTimeout || !attempt.isExcess) this.budget.failed(now, attempt, this.retriesInFlight);
@@ -276,7 +272,8 @@ export class Pace implements Load {
     refusals.refused(now, attempt, isEvidence);
     // Under a known limit, a lone refusal is tested before its wait is believed.
     const isNews = attempt.isExcess ? isEvidence : isFirst && !refusals.isLimited;
-    if (after && isNews) this.pause.begin(now, after, refusals.waits >= RUN);
+    if (after && isNews && !this.pause.isProbe(now, attempt.at))
+      this.pause.begin(now, after, refusals.waits >= RUN);
   }
 
   /** Stands for a first attempt that was not timed. Those are taken to end in the order they began. */

@@ -34,9 +34,14 @@ export class Pause {
     this.until = Math.max(this.until, now + wait);
   }
 
-  /** If a probe that has failed was told to wait less, or not at all, the longer wait was not meant for it. */
+  /** A probe's own wait does not prolong the pause. It may be for that call alone. */
+  isProbe(now: number, sentAt: number): boolean {
+    return sentAt > this.since && now < this.until;
+  }
+
+  /** If a probe that has failed was told to wait less, or not at all, the pause was not meant for it. */
   failed(now: number, sentAt: number, wait: number): void {
-    if (sentAt > this.since) this.until = Math.min(this.until, now + wait);
+    if (this.isProbe(now, sentAt)) this.until = Math.min(this.until, now + wait);
   }
 
   /** A success shows that the wait was not meant for every call. */
