@@ -61,8 +61,10 @@ export class Limit {
 
   readyAt(isRetry: boolean): number {
     if (!this.isLimited || (this.trial.left && !isRetry)) return 0;
-    // What is in flight may be waiting for what is held, as when calls are nested.
-    return this.load.inFlight >= this.level.limits.window ? this.sentAt + PATIENCE : this.nextAt;
+    if (this.load.inFlight < this.level.limits.window) return this.nextAt;
+    // What is in flight may hang, or be waiting for what is held, as when calls are nested.
+    const overdue = Math.min(RUN * (this.took || Infinity) + SHORTEST_GAP, PATIENCE);
+    return Math.max(this.nextAt, this.sentAt + overdue);
   }
 
   /** A ramp has begun, and the quiet time before it says nothing about the limit. */
@@ -108,6 +110,7 @@ export class Limit {
     // Time with nothing to send is not the limit's doing.
     if (!beside && idle > SECOND + RUN * gap + this.took) level.accepted.skip(idle - this.took);
     if (idle >= PATIENCE) level.window = Infinity;
+    else if (beside >= level.limits.window && idle > RUN * this.took) level.window++;
     // Timers fire late, so a little lost time may be made up.
     this.nextAt = Math.max(this.nextAt, now - Math.max(gap, late + 2)) + gap;
   }

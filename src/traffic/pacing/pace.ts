@@ -251,7 +251,8 @@ export class Pace implements Load {
     attempt.health = health;
     if (timed) this.pause.failed(now, timed.at, sample.after ?? 0);
     if (isTimeout) {
-      attempt.isExcess = this.window.timedOut(now, timed?.at, inFlight, attempt.ownFailures > 0);
+      const isSuspect = attempt.ownFailures > 0 || attempt.failures > 1;
+      attempt.isExcess = this.window.timedOut(now, timed?.at, inFlight, isSuspect);
     } else if (!timed?.isUnheld && (health === 'throttled' || this.isBulk)) {
       this.refused(now, attempt, sample.after);
     }

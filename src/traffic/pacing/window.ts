@@ -7,7 +7,7 @@ const BURST = 32;
 const AT_ONCE = 10;
 
 /** After a timeout, what a prompt reply adds and a slow one takes. More would swing too widely. */
-const STEP = 0.7;
+const STEP = 0.6;
 
 /** Limits the attempts in flight, during a burst and after timeouts. */
 export class Window {
@@ -88,16 +88,17 @@ export class Window {
 
   /**
    * Whether the timeout was taken as a sign of overload. `sentAt` is unknown if it was not timed.
-   * A call that `isSuspect` may always time out, and is not to start a cut.
+   * A call that `isSuspect` may always time out, and only counts after another timeout.
    */
   timedOut(now: number, sentAt: number | undefined, inFlight: number, isSuspect: boolean): boolean {
     this.repliedAt = now;
     if (sentAt !== undefined) this.took = now - sentAt;
     const isStray = this.promptAt > (sentAt ?? Infinity);
     if (isStray && this.took > 2 * this.latency.mean) this.strayAt = now;
-    if (isStray || (!this.isCut && (isSuspect || this.strayAt > (sentAt ?? now)))) return false;
+    if (isStray || (isSuspect && !(this.isCut && this.timeouts))) return false;
+    if (!this.isCut && this.strayAt > (sentAt ?? now)) return false;
     if (!this.isCut) this.cutAt = now;
-    // One timeout may be a stray, and only stops the growth. Each further one takes a place away.
+    // One timeout may be a stray. Each further one takes a place away.
     if (this.timeouts++) {
       // Below 1 it shrinks by parts. Its rests, like probes, get longer as the trouble goes on.
       const rest = Math.min((now - this.cutAt) / FEW, 2 * LONGEST_GAP);
@@ -105,7 +106,8 @@ export class Window {
       this.size = Math.max(this.size - 1, Math.min(this.size, 1) * STEP, least);
       this.hasShrunk = true;
     }
-    this.size = Math.min(this.isCut ? this.size : Infinity, inFlight + 1);
+    if (!this.isCut) this.size = inFlight + 1;
+    else if (this.timeouts > 1) this.size = Math.min(this.size, inFlight + 1);
     this.timeout = sentAt === undefined ? Math.min(this.timeout, PATIENCE) : this.took;
     return true;
   }
@@ -158,7 +160,7 @@ export class Window {
       latency.usual = latency.mean;
     } else if (this.size <= 1) {
       // Sending less has not made replies faster, so this is their new speed.
-      latency.usual += (latency.mean - latency.usual) / (2 * FEW);
+      latency.usual += (took - latency.usual) / RUN;
     }
   }
 
