@@ -12,6 +12,9 @@ import type { Traffic } from './traffic.ts';
 /** The most items under way at once, whatever the dependency would take. */
 const MOST_RUNNING = 10_000;
 
+/** After so many starts, items that are already done get to end. Thousands at once cost more each. */
+const BATCH = 16;
+
 /** The reasons for which every later item would give up too. */
 const DOOMED = /^(no-credit|circuit-open|stopped)$/;
 
@@ -143,6 +146,7 @@ export class Job<I, T> implements JobControl {
     } else {
       for (const item of items) {
         this.start(item);
+        if (this.pulled % BATCH === 0) await undefined;
         while (this.mustWait) await this.change();
         if (!this.startsItems) break;
       }

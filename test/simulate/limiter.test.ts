@@ -26,6 +26,7 @@ const BOUNDS: Record<FamilyName, [number, number, number]> = {
   'limit dips': [0.1, 1.3, 8],
   'job, limit and noise': [0.1, 1.5, 3],
   'job, limit and outage': [0.1, 1.3, 1.9],
+  'job, limit and flapping': [0.1, 1.8, 3],
   'job, limit falls': [0.1, 1.3, 1.7],
   'job, limit rises': [0.1, 1.3, 1.8],
 };

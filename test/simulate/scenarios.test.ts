@@ -27,7 +27,7 @@ test.each([
   ['overload', 0.5, 1.2, 8000],
   ['overload-fleet', 3, 1.3],
   ['batch', 0, 1.25, 16_000],
-  ['batch-concurrency', 0, 1.3, 18_000],
+  ['batch-concurrency', 0, 1.2, 18_000],
   ['poison', 0.1, 1.85, 1000],
   ['nested', 100, 5],
 ])('the defaults get through %s with at most %d percent lost and a load of %d', (name, ...limits) =>

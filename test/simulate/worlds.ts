@@ -245,6 +245,12 @@ function withOutage(draw: Draw, dependency: Dependency): Dependency {
   return { ...dependency, outages: [{ from, to: from + draw.scale(1000, 12_000) }] };
 }
 
+function withFlapping(draw: Draw, dependency: Dependency): Dependency {
+  const every = draw.scale(2000, 10_000);
+  const outages = [{ from: CALM, to: CALM + every * draw.share(0.1, 0.3), every }];
+  return { ...dependency, outages };
+}
+
 /** The dependency with its limit multiplied by `factor` from `from` on, for good or for a while. */
 function withMovedLimit(
   draw: Draw,
@@ -316,6 +322,7 @@ export const mixtures = {
   },
   'job, limit and noise': mixture(LIMITED_JOBS, [withFlakiness, withStray429s]),
   'job, limit and outage': mixture(LIMITED_JOBS, [withOutage]),
+  'job, limit and flapping': mixture(LIMITED_JOBS, [withFlapping]),
   'job, limit falls': movingJob(0.3, 0.7),
   'job, limit rises': movingJob(1.5, 5),
 } satisfies Record<string, Family>;

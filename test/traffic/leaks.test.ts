@@ -74,7 +74,7 @@ test('in any mix of outcomes every call settles, and no place, credit, timer or 
     let peak = 0;
     expect(await clock.run(Promise.all(plan.map(make)))).toEqual(plan.map(() => 0));
 
-    await clock.advance(1100); // The test's own sleeps and aborts.
+    await clock.advance(5000); // The test's own sleeps and aborts, and a rest after timeouts.
     expect(clock.pending).toBe(0);
     expect(peak).toBeLessThanOrEqual(options.concurrency ?? Infinity);
     expect(retrier.stats()).toMatchObject({

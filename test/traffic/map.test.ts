@@ -218,6 +218,16 @@ test('a fallback does not keep a job going with no credit', async () => {
   expect([await rejection(clock.run(job)), work.mock.calls.length]).toEqual([error, 1]);
 });
 
+test('a fallback that rethrows does not end a job sooner', async () => {
+  const work = () => Promise.reject(failure({ status: 500 }));
+  const fallback = (error) => Promise.reject(error);
+  const retrier = retrierWith({ pacing: { maxWait: 20_000 }, maxAttempts: 1000 });
+  const outcomes = [];
+  await rejection(clock.run(collect(retrier.mapSettled(upTo(20), work, { fallback }), outcomes)));
+  expect(outcomes).toHaveLength(20);
+  expect(outcomes.map(({ reason }) => retryInfo(reason).reason)).not.toContain('stopped');
+});
+
 test('a job that ends closes a source that has no item to give', async () => {
   const [emitter, stream, controller] = [
     new EventEmitter(),

@@ -170,6 +170,29 @@ describe('a refusal with a wait', () => {
     },
   );
 
+  test('is lifted by a probe that fails without one', async () => {
+    const retrier = retrierWith();
+    const { call } = dependency((index) =>
+      index ? clock.now() < 25_000 && refusal(503) : refusal(429, 3_600_000),
+    );
+    const calls = await steadily(20, 30, (index) => retrier.run(() => call(index)));
+    expect(failuresIn(calls.slice(1))).toEqual([]);
+    expect(longest(calls)).toBeLessThan(35_000);
+  });
+
+  test("is not prolonged by a probe that has a tenant's longer one", async () => {
+    const retrier = retrierWith();
+    let probes = 0;
+    const { call } = dependency(
+      () =>
+        clock.now() < 20_000 &&
+        refusal(429, clock.now() > 5000 && !probes++ ? 600_000 : 20_000 - clock.now()),
+    );
+    const calls = many(500, () => track(retrier.run(call)));
+    await clock.advance(120_000);
+    expect(calls.filter(({ value }) => value === 'ok')).toHaveLength(499);
+  });
+
   test("holds another call for no longer than that one's maxRetryAfter", async () => {
     const retrier = retrierWith({ maxRetryAfter: 5000 });
     const { call } = closedUntil(2_400_000);
@@ -435,6 +458,21 @@ test('one stray timeout does not hold slower calls after it', async () => {
   const start = clock.now();
   await all(20, () => retrier.run(() => clock.sleep(600)));
   expect(clock.now() - start).toBeCloseTo(600);
+});
+
+test('attempts that hang do not stall a job that is held to a rate', async () => {
+  const retrier = retrierWith({ attemptTimeout: 25_000 });
+  const { call } = limitedTo(10);
+  const operation = (item, { attempt }) => (item % 50 === 49 && attempt === 1 ? never() : call());
+  await clock.run(retrier.map(many(1000, Number), operation));
+  expect(clock.now()).toBeLessThan(1.5 * 100_000);
+});
+
+test('a burst gets through if first attempts begin to fail always, after a good start', async () => {
+  const retrier = retrierWith();
+  await steadily(20, 5, () => retrier.run(() => clock.sleep(20)));
+  const operation = ({ attempt }) => attempt > 1 || Promise.reject(refusal(503));
+  expect(failuresIn(await steadily(100, 60, () => retrier.run(operation)))).toEqual([]);
 });
 
 test('a pause between two jobs is not taken for a lower limit', async () => {

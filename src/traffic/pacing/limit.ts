@@ -1,7 +1,16 @@
 import { Accepted } from './accepted.ts';
 import type { Attempt } from './attempt.ts';
 import { Chance, type Kind } from './chance.ts';
-import { FEW, LONGEST_GAP, PATIENCE, RUN, SAMPLE, SECOND, SHORTEST_GAP } from './constants.ts';
+import {
+  FEW,
+  LONG_PATIENCE,
+  LONGEST_GAP,
+  PATIENCE,
+  RUN,
+  SAMPLE,
+  SECOND,
+  SHORTEST_GAP,
+} from './constants.ts';
 import { DOUBLING, Level } from './level.ts';
 
 /** How things stand around the limit. */
@@ -34,6 +43,8 @@ export class Limit {
   private readonly trial = { left: 0, last: 0 };
   /** The number of the latest refusal that was no run. */
   private stray = 0;
+  /** When an outage last lifted the limit. */
+  private outageAt = -Infinity;
   private sentAt = 0;
   private nextAt = 0;
   private readonly load: Load;
@@ -127,7 +138,9 @@ export class Limit {
       this.nextAt = Math.min(this.nextAt, this.sentAt + 1 / level.limits.rate);
     }
     if (level.kind !== 'failing' || this.waits < RUN) return false;
-    if (this.undoCut(now)) return false;
+    // What comes again so soon may be a limit with long windows.
+    if (this.undoCut(now) || now < this.outageAt + LONG_PATIENCE) return false;
+    this.outageAt = now;
     this.lift();
     this.restart(now, 0);
     return true;
