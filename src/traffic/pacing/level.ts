@@ -14,8 +14,8 @@ export class Level {
   /** There was no limit before it. */
   isFirst = true;
   /** Attempts each millisecond, and in flight, as the cut found them. */
-  rate = Infinity;
-  window = Infinity;
+  rate: number = Infinity;
+  window: number = Infinity;
   /** The milliseconds of sending for which those have grown. */
   grown = 0;
   /** The most that have been in flight with one that succeeded. */
