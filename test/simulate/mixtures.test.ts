@@ -16,6 +16,16 @@ const CASES = {
     dependency: { connections: 3, latency: varied(900), errors: { limit: quick(503) } },
     most: { load: 3, time: 1.8 },
   },
+  'a connection limit that falls': {
+    arrivals: { count: 5000 },
+    dependency: {
+      connections: 60,
+      latency: varied(250),
+      errors: { limit: quick(503) },
+      changes: [{ from: 6000, connections: 22 }],
+    },
+    most: { load: 1.15, time: 1.25 },
+  },
   'a fixed concurrency above a connection limit': {
     arrivals: { count: 1500 },
     options: { concurrency: 19 },

@@ -16,6 +16,8 @@ export class Level {
   /** Attempts each millisecond, and in flight, as the cut found them. */
   rate: number = Infinity;
   window: number = Infinity;
+  /** The rate is not cut below this, unless a probe is refused. */
+  leastRate = 0;
   /** The milliseconds of sending for which those have grown. */
   grown = 0;
   /** The most that have been in flight with one that succeeded. */
@@ -56,6 +58,8 @@ export class Level {
     level.isFirst = !this.isLimited;
     // Few may have been in flight only because a server's wait held the rest.
     level.window = Math.max(inFlight, this.peak / 2, 1);
+    // Refused at the same number in flight again: the limit is on that, and not on the rate.
+    if (inFlight === this.window) level.leastRate = this.limits.rate;
     level.accepted = this.accepted.copy();
     if (this.isLimited) level.accepted.fade();
     return level;

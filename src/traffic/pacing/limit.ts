@@ -229,7 +229,7 @@ export class Limit {
     this.undo = undefined;
     if (!undo.level.isWorthKeeping) return false;
     this.level = undo.level;
-    this.level.failed = 0;
+    this.level.failed = this.level.peak = 0;
     this.level.accepted.skip(now - undo.at);
     this.level.accepted.setMark(now);
     this.waits = 0;
@@ -254,8 +254,9 @@ export class Limit {
 
   /** Much slower than probes and replies, and there would be too few answers to learn from. */
   private estimate(): void {
-    const gap = this.level.accepted.gap(this.nextAt);
-    this.level.rate = 1 / Math.min(gap, Math.max(LONGEST_GAP, 2 * this.took));
+    const { level } = this;
+    const gap = Math.min(level.accepted.gap(this.nextAt), Math.max(LONGEST_GAP, 2 * this.took));
+    level.rate = Math.max(1 / gap, this.waits > 1 ? 0 : level.leastRate);
   }
 
   private lift(): void {
