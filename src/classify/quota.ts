@@ -103,8 +103,10 @@ export class QuotaReader {
     if (wasServed && sent.number > usage.newest.number) {
       const expected = Math.min(usage.level + rate * (sent.at - usage.newest.at), size);
       const served = Math.min(sent.number - usage.newest.number, this.#unanswered + 1);
-      // A request that was slow to arrive found more refill than expected, and looks free.
-      const used = Math.max(expected - remaining, usage.count ? (served * usage.cost) / 2 : 0);
+      // A request that was slow to arrive looks free, and so do those that it has overtaken. The
+      // more there are, the less can their mean really have fallen.
+      const least = usage.count ? Math.max(served - Math.sqrt(served), served / 2) * usage.cost : 0;
+      const used = Math.max(expected - remaining, least);
       usage.count = Math.min(usage.count, SPAN) + served;
       usage.cost += (used - served * usage.cost) / usage.count;
       usage.level = remaining;

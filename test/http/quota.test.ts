@@ -88,6 +88,21 @@ test.each([1, 2, 3])(
   },
 );
 
+test('requests that were overtaken on their way do not make tokens look cheap', () => {
+  const reader = new QuotaReader();
+  let level = 600_000;
+  const answer = (overtaken) => {
+    for (let count = 0; count < overtaken; count++) reader.begin(0);
+    const sent = reader.begin(0);
+    level -= 1000;
+    reader.end();
+    return reader.read(served(trio('x-ratelimit-*-tokens', 600_000, level, '60s')), sent);
+  };
+  for (let count = 0; count < 60; count++) answer(0);
+  const { remaining } = [50, 50, 50].map(answer).at(-1);
+  expect(remaining + 150).toBeLessThan((1.4 * level) / 1000);
+});
+
 test('the limiter hears the quota of refusals and of successes', async () => {
   const release = vi.spyOn(Call.prototype, 'release');
   onTestFinished(() => release.mockRestore());
