@@ -59,7 +59,8 @@ export class Level {
     // Few may have been in flight only because a server's wait held the rest.
     level.window = Math.max(inFlight, this.peak / 2, 1);
     // Refused at the same number in flight again: the limit is on that, and not on the rate.
-    if (inFlight === this.window) level.leastRate = this.limits.rate;
+    // But a process with one connection has to leave gaps, or others could never get in.
+    if (inFlight === this.window && inFlight > 1) level.leastRate = this.limits.rate;
     level.accepted = this.accepted.copy();
     if (this.isLimited) level.accepted.fade();
     return level;
