@@ -468,7 +468,7 @@ test('attempts that hang do not stall a job that is held to a rate', async () =>
   expect(clock.now()).toBeLessThan(1.5 * 100_000);
 });
 
-test('a burst gets through if first attempts begin to fail always, after a good start', async () => {
+test('calls get through if first attempts begin to fail always, after a good start', async () => {
   const retrier = retrierWith();
   await steadily(20, 5, () => retrier.run(() => clock.sleep(20)));
   const operation = ({ attempt }) => attempt > 1 || Promise.reject(refusal(503));

@@ -16,14 +16,14 @@ export class Level {
   /** Attempts each millisecond, and in flight, as the cut found them. */
   rate: number = Infinity;
   window: number = Infinity;
-  /** The rate is not cut below this, unless a probe is refused. */
-  leastRate = 0;
   /** The milliseconds of sending for which those have grown. */
   grown = 0;
+  /** The rate is not cut below this, unless a probe is refused. */
+  leastRate = 0;
   /** The most that have been in flight with one that succeeded. */
   peak = 0;
   accepted: Accepted;
-  /** Attempts that it has had fail other than by a 429. */
+  /** Refusals other than 429s at this level. */
   failed = 0;
 
   constructor(now: number) {
@@ -42,13 +42,13 @@ export class Level {
   }
 
   /** Attempts accepted since the cut, or lately if there has been none. */
-  get held(): number {
+  get acceptedSinceCut(): number {
     return this.accepted.count - this.accepted.mark.count;
   }
 
   /** Going on at this level wastes little, or it is 429s that have set it. */
   get isWorthKeeping(): boolean {
-    return this.held > (this.kind === 'throttled' ? 1 : 2 * this.failed - 1);
+    return this.acceptedSinceCut > (this.kind === 'throttled' ? 1 : 2 * this.failed - 1);
   }
 
   /** The level after another cut, with `inFlight` at its refusals. Its rate is yet to be set. */

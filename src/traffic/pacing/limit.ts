@@ -151,8 +151,9 @@ export class Limit {
     const { probe } = this;
     const { accepted } = this.level;
     accepted.count--;
-    const level = (attempt.number <= probe && this.undo?.level) || this.level;
-    if (attempt.health === 'failing') level.failed++;
+    // Up to the probe, refusals count against the level that was cut.
+    const blamed = (attempt.number <= probe && this.undo?.level) || this.level;
+    if (attempt.health === 'failing') blamed.failed++;
     if (attempt.number < probe) {
       // It was sent before the wait, and only corrects the count.
       attempt.isExcess = true;
@@ -181,7 +182,7 @@ export class Limit {
     // A 503 seldom means a limit.
     if (health === 'failing' && level.kind !== health) return 2 * FEW;
     // A limit that has held for a while is due to refuse. Sooner than that, it may have been a mistake.
-    if (level.isLimited) return level.held >= FEW && level.grown >= SECOND ? 1 : RUN;
+    if (level.isLimited) return level.acceptedSinceCut >= FEW && level.grown >= SECOND ? 1 : RUN;
     if (this.load.hasOwnWaits) return FEW + RUN;
     // At the very start, chance is yet to be measured.
     return Math.max(FEW - number / 3, 2);
@@ -210,7 +211,8 @@ export class Limit {
       inFlight = Math.min(inFlight, each.beside);
     }
     // A limit that has held does not refuse below itself.
-    const isLikely = level.isLimited && level.held >= FEW && attempt.beside < level.window;
+    const isLikely =
+      level.isLimited && level.acceptedSinceCut >= FEW && attempt.beside < level.window;
     this.undo = attempt.health === 'failing' ? { level, at: now, isLikely } : undefined;
     this.level = level.next(attempt.health as Kind, inFlight);
     this.waits = 0;

@@ -172,8 +172,9 @@ export class Pace implements Load {
     this.unstarted++;
     this.sentAt = now;
     if (this.window.isRamping) this.rampEnd = this.sent;
-    if (failures) this.retriesInFlight++;
-    if (!failures) {
+    if (failures) {
+      this.retriesInFlight++;
+    } else {
       this.hasRetryFailed = false;
       this.wasHeld = way === 'held';
     }

@@ -15,11 +15,12 @@ export class Retries {
   }
 
   /**
-   * Whether a retry's failure says something of the dependency, and not just of its call. That takes
-   * retries being sound or `isNeeded`, as no first attempt waits; and both, after a failure of its own.
+   * Whether a retry's failure says something of the dependency, and not just of its call. It
+   * `isNeeded` as evidence when no first attempt is waiting.
    */
   isBelieved({ ownFailures }: Attempt, isNeeded: boolean): boolean {
-    return ownFailures < +this.areSound + +isNeeded;
+    if (ownFailures === 0) return this.areSound || isNeeded;
+    return ownFailures === 1 && this.areSound && isNeeded;
   }
 
   /**

@@ -95,7 +95,7 @@ export class Window {
     if (sentAt !== undefined) this.took = now - sentAt;
     const isStray = this.promptAt > (sentAt ?? Infinity);
     if (isStray && this.took > 2 * this.latency.mean) this.strayAt = now;
-    if (isStray || (isSuspect && !(this.isCut && this.timeouts))) return false;
+    if (isStray || (isSuspect && !this.timeouts)) return false;
     if (!this.isCut && this.strayAt > (sentAt ?? now)) return false;
     if (!this.isCut) this.cutAt = now;
     // One timeout may be a stray. Each further one takes a place away.
